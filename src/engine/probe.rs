@@ -31,7 +31,7 @@ impl<T: Transport> Engine<T> {
         let mut observer = Observer::new(target, &call, account, &self.rng);
         observer.record(Event::AttemptStarted { kind: AttemptKind::Probe, number: 1, at });
         // A caller is waiting behind it, so a probe gets only as long as a connection does.
-        let limits = TimeLimits { reply_timeout: target.route.policy.timeouts.connect, deadline, sent: at };
+        let reply_timeout = target.route.policy.timeouts.connect;
         let result = match self.connect(target, &call, deadline).await {
             Ok(connection) => {
                 self.exchange(
@@ -39,7 +39,7 @@ impl<T: Transport> Engine<T> {
                     target,
                     &call,
                     Additions { key: None, token, span: observer.span() },
-                    TimeLimits { sent: Instant::now(), ..limits },
+                    TimeLimits { sent: Instant::now(), reply_timeout, deadline },
                 )
                 .await
                 .0

@@ -30,8 +30,8 @@ pub(super) struct Run<'a, T: Transport, J> {
     observer: Observer<'a>,
     key: RequestKey,
     arrived: Instant,
-    /// A probe has just gone for this request, and the two share one turn of `limits.rate`.
-    has_rate_turn: bool,
+    /// A probe has just gone for this request, and the two share one turn of any rate.
+    has_turn: bool,
     /// The upstream's latest reply, which the caller gets if no better one follows.
     reply: Option<Reply<T::Body>>,
     /// Why the latest attempt got no reply.
@@ -76,7 +76,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             observer: Observer::new(target, call, account, &engine.rng),
             key: call.key(&target.route),
             arrived: now.instant.into(),
-            has_rate_turn: false,
+            has_turn: false,
             reply: None,
             failure: None,
             refusal: None,
@@ -124,7 +124,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
                 pin!(target.gate.enter(self.ticket(), || self.call.fingerprint(&self.key), &cause));
             account.wait_for(&target.metrics, || cause.get(), entering).await
         };
-        self.has_rate_turn = false;
+        self.has_turn = false;
         let permit = match answer {
             Ok(permit) => permit,
             Err(denial) => {
@@ -137,7 +137,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             (Err(stop), _) => stop,
             (Ok(token), Some(path)) if permit.is_probe() => {
                 let probe = self.engine.probe(target, path, permit, token.as_ref(), self.deadline(), account);
-                self.has_rate_turn = Box::pin(probe).await;
+                self.has_turn = Box::pin(probe).await;
                 return self.state.on_waited(self.engine.now());
             }
             (Ok(token), _) => {
@@ -213,7 +213,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             attempts: self.state.attempts(),
             earns_credit: matches!(limits.purpose, Purpose::Request | Purpose::Delivery),
             needs_credit: self.state.needs_credit(),
-            has_rate_turn: self.has_rate_turn,
+            has_turn: self.has_turn,
             is_repeatable: self.state.is_repeatable(),
             has_no_fallback: limits.has_no_fallback,
             timeout: timeouts.attempt.min(timeouts.total),

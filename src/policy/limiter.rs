@@ -95,11 +95,13 @@ struct Limiter {
     mode: Mode,
     /// When it last held a request or saw a refusal.
     last_needed: Instant,
+    /// The latest call left when that was more than a window ago.
+    is_out_of_use: bool,
 }
 
 impl Limiter {
     fn stated(pause: Pause, now: Instant) -> Self {
-        Self { mode: Mode::Stated(Box::new(pause)), last_needed: now }
+        Self { mode: Mode::Stated(Box::new(pause)), last_needed: now, is_out_of_use: false }
     }
 
     fn inferred(now: Instant) -> Self {
@@ -113,7 +115,7 @@ impl Limiter {
             named_wait: None,
             since: now,
         };
-        Self { mode: Mode::Inferred(Box::new(inferred)), last_needed: now }
+        Self { mode: Mode::Inferred(Box::new(inferred)), last_needed: now, is_out_of_use: false }
     }
 
     fn paused_until(&self) -> Option<Instant> {
@@ -142,7 +144,10 @@ impl Limiter {
         now: Instant,
     ) -> Admission {
         let admission = match &mut self.mode {
-            Mode::Stated(pause) => pause.check(now).map_or(Admission::Go, Admission::Wait),
+            // A pace rises only while it is in use, so an old one is no reason to refuse a request.
+            Mode::Stated(pause) => pause.check(now).map_or(Admission::Go, |wait| {
+                Admission::Wait(Wait { is_guess: self.is_out_of_use && wait.spacing.is_some(), ..wait })
+            }),
             Mode::Inferred(inferred) => inferred.check(who, in_flight, latency, now),
         };
         if admission != Admission::Go {
@@ -153,7 +158,10 @@ impl Limiter {
 
     fn record_send(&mut self, who: &Applicant, number: u64, now: Instant) -> Option<Pass> {
         match &mut self.mode {
-            Mode::Stated(pause) => pause.record_send(number, now),
+            Mode::Stated(pause) => {
+                self.is_out_of_use = now > self.last_needed.max(pause.until) + pause.pace.window();
+                pause.record_send(number, now);
+            }
             Mode::Inferred(inferred) if inferred.covers(who.identity.endpoint) => {
                 if let Some(limit) = &mut inferred.experiment.limit {
                     limit.record_send(now);

@@ -154,8 +154,9 @@ impl State {
             self.lanes[lane].limiters.record_end(scope);
         }
         if !self.line.is_empty() {
-            self.serve(Blocker::Slot(lane), now());
-            self.serve_limiters(lane, ticket, now());
+            let now = now();
+            self.serve(Blocker::Slot(lane), now);
+            self.serve_limiters(lane, ticket, now);
         }
     }
 
@@ -222,7 +223,7 @@ impl State {
         let rate = own
             .rate
             .as_ref()
-            .filter(|_| !ticket.has_rate_turn)
+            .filter(|_| !ticket.has_turn)
             .map(|rate| Blocker::Rate(lane, rate.key(ticket.identity.tenant)));
         let mut blockers = [Blocker::Circuit]
             .into_iter()
@@ -241,6 +242,9 @@ impl State {
             Admission::Refuse { retry_at } => return deny(retry_at),
             Admission::Wait(wait) => wait,
         };
+        if ticket.has_turn && matches!(blocker, Blocker::Limiter(..)) && wait.spacing.is_some() {
+            return None;
+        }
         let sits_out_a_stop =
             ticket.has_no_fallback && (ticket.priority != Priority::Optional || blocker != Blocker::Circuit);
         if wait.spacing.is_none() && !sits_out_a_stop {
@@ -338,7 +342,7 @@ impl State {
     fn admit(&mut self, Candidate { lane, ticket }: &Candidate, now: Instant) -> Grant {
         let (lane, who) = (&mut self.lanes[*lane], ticket.applicant());
         lane.in_flight += 1;
-        if let Some(rate) = lane.rate.as_mut().filter(|_| !ticket.has_rate_turn) {
+        if let Some(rate) = lane.rate.as_mut().filter(|_| !ticket.has_turn) {
             rate.record_send(rate.key(ticket.identity.tenant), now);
         }
         let sent = ticket.scope.map_or(Sent::outside_any_scope(now), |scope| {

@@ -30,8 +30,8 @@ pub struct Ticket {
     pub attempts: u32,
     pub earns_credit: bool,
     pub needs_credit: bool,
-    /// It has had its turn of `limits.rate` already.
-    pub has_rate_turn: bool,
+    /// It has had its turn of `limits.rate`, and of any learned limit, already.
+    pub has_turn: bool,
     pub is_repeatable: bool,
     /// With nowhere else to go, it waits through a pause or the start of an outage.
     pub has_no_fallback: bool,

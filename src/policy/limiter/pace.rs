@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::experiment::MOST_SETBACKS;
 use super::limit::{Kind, Limit};
 use crate::policy::admission::Wait;
+use crate::policy::seconds;
 
 /// Little may have got through only because the window was nearly used up, so the search starts no lower.
 const LOWEST_FIRST_RATE: f64 = 5.0;
@@ -51,6 +52,10 @@ impl Pace {
             setbacks: 0,
             pauses_to_skip: 0,
         }
+    }
+
+    pub fn window(&self) -> Duration {
+        seconds(self.window)
     }
 
     pub fn check(&self, now: Instant) -> Option<Wait> {

@@ -40,6 +40,20 @@ fn no_fallback_overtakes_the_caller_behind_a_probe() {
 }
 
 #[test]
+fn a_probe_does_not_use_up_its_callers_turn_of_a_learned_rate() {
+    for plan in [10_448, 20_240, 37_135, 41_480, 52_905, 62_483, 71_594, 72_033].map(Plan::new) {
+        promises::check_all(&plan, &play::play(&plan));
+    }
+}
+
+#[test]
+fn a_learned_rate_that_has_gone_unused_refuses_no_caller() {
+    for plan in [59_104, 68_688, 93_145, 97_646].map(Plan::new) {
+        promises::check_all(&plan, &play::play(&plan));
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
         let [first, second] = [(); 2].map(|()| {
