@@ -1,5 +1,6 @@
 //! Finding the flows that have deliveries due, and claiming those deliveries.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::database::{Row, params};
@@ -62,11 +63,12 @@ impl Store {
         let take = move |transaction: &mut Transaction<'_>| {
             let mut claimed = Vec::new();
             if is_held(transaction, &Hold::Upstream(upstream.clone()))? {
-                return Ok((claimed, vec![None; claims.len()]));
+                return Ok((Vec::new(), vec![None; claims.len()]));
             }
             let next =
                 claims.iter().map(|claim| take_due(transaction, &upstream, owner, claim, &mut claimed));
-            next.collect::<Result<_>>().map(|next| (claimed, next))
+            let next = next.collect::<Result<_>>()?;
+            Ok((with_requests(transaction, claimed)?, next))
         };
         self.runner.write(take).await
     }
@@ -95,12 +97,22 @@ impl Store {
     }
 }
 
+fn with_requests(transaction: &mut Transaction<'_>, items: Vec<Item>) -> Result<Vec<Claimed>> {
+    let mut requests = BTreeMap::new();
+    for edited in [false, true] {
+        let numbers: Vec<_> =
+            items.iter().filter(|item| item.edited == edited).map(|item| item.number).collect();
+        requests.extend(transaction.requests(&numbers, edited)?);
+    }
+    Ok(items.into_iter().map(|item| Claimed { request: requests.remove(&item.number), item }).collect())
+}
+
 fn take_due(
     transaction: &mut Transaction<'_>,
     upstream: &str,
     owner: i64,
     Claim { flow, most, most_large, bytes, probe }: &Claim,
-    claimed: &mut Vec<Claimed>,
+    claimed: &mut Vec<Item>,
 ) -> Result<Option<Millis>> {
     static SQL: LazyLock<[String; 2]> = LazyLock::new(|| {
         let own = format!("{READY} AND {FLOW} = ?2");
@@ -118,7 +130,7 @@ fn take_due(
     let mut items = transaction.lock_sound_items(due, params![upstream, &key, transaction.now, looked_at])?;
     items.sort_by_key(|item| *probe && !item.repeatable);
     let (start, mut large, mut lacks_room) = (claimed.len(), 0, false);
-    let mut taken: i64 = claimed.iter().map(|claimed| claimed.item.large_bytes()).sum();
+    let mut taken: i64 = claimed.iter().map(Item::large_bytes).sum();
     for before in items {
         if claimed.len() >= start + most {
             break;
@@ -137,8 +149,7 @@ fn take_due(
             (large, taken) = (large + 1, taken + before.body_size);
         }
         let sending = Item { status: Status::Sending, owner: Some(owner), ..before.clone() };
-        let item = transaction.apply(&before, &Change::to(sending))?;
-        claimed.push(Claimed { request: transaction.request(item.number, item.edited)?, item });
+        claimed.push(transaction.apply(&before, &Change::to(sending))?);
     }
     if lacks_room && claimed.len() == start {
         return Ok(Some(transaction.now + ROOM_CHECK));

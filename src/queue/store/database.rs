@@ -23,7 +23,20 @@ pub trait Database: Send {
         self.execute(sql, params).map(drop)
     }
 
+    /// A [`Self::write`] of one row of the delivery `?1`, which may be joined with the like for other deliveries. It is
+    /// `INSERT INTO table VALUES (?1, ?2, ...) ...` or `UPDATE table SET (...) = (?2, ...) WHERE number = ?1`.
+    fn write_row(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        self.write(sql, params)
+    }
+
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
+
+    /// The rows of a query with `number = ?1`, for all of `numbers` and in no order.
+    fn query_each(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<Row>> {
+        let rows: Result<Vec<_>> =
+            numbers.iter().map(|number| self.query(sql, &[(*number).into()])).collect();
+        Ok(rows?.into_iter().flatten().collect())
+    }
 
     /// Until this transaction ends, no other gets past this call.
     fn lock_sequences(&mut self) -> Result<()>;

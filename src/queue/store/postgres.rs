@@ -1,5 +1,6 @@
 //! The store in a PostgreSQL database that many instances share.
 
+mod deferred;
 mod link;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use super::{Result, Store, StoreClock, StoreError, schema};
 use crate::config::PostgresSettings;
 use crate::fleet::{ConnectError, connect, describe};
 use crate::queue::seal::Sealer;
+use deferred::Deferred;
 use link::Link;
 
 const WRITERS: usize = 3;
@@ -186,6 +188,20 @@ impl Postgres {
         Err(error)
     }
 
+    /// Only a statement that has been prepared can wait.
+    fn defer(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        push: fn(&mut Deferred, &str, &[Param<'_>]),
+    ) -> Result<()> {
+        match self.link.as_mut().filter(|link| link.has_prepared(sql)) {
+            Some(link) => push(&mut link.deferred, sql, params),
+            None => _ = self.execute(sql, params)?,
+        }
+        Ok(())
+    }
+
     fn script(&mut self, sql: &str) -> Result<()> {
         self.call(async |link| link.session.client.batch_execute(sql).await)
     }
@@ -222,7 +238,7 @@ impl Database for Postgres {
     }
 
     fn rollback(&mut self) {
-        self.link.iter_mut().for_each(Link::forget_deferred);
+        self.link.iter_mut().for_each(|link| link.deferred = Deferred::default());
         if self.script("ROLLBACK").is_err() {
             self.link = None;
         }
@@ -233,14 +249,23 @@ impl Database for Postgres {
     }
 
     fn write(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        if self.link.as_mut().is_some_and(|link| link.defer(sql, params)) {
-            return Ok(());
-        }
-        self.execute(sql, params).map(drop)
+        self.defer(sql, params, Deferred::push)
+    }
+
+    fn write_row(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        self.defer(sql, params, Deferred::push_row)
     }
 
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         self.call(async |link| link.query(sql, params).await)
+    }
+
+    fn query_each(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<Row>> {
+        if numbers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let list = numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
+        self.query(&sql.replace("= ?1", "= ANY(string_to_array(?1, ',')::bigint[])"), params![&list])
     }
 
     fn lock_sequences(&mut self) -> Result<()> {

@@ -103,6 +103,8 @@ pub struct Transaction<'a> {
     /// The lines of history that need a revision, by number and version.
     noted: Vec<(i64, i64)>,
     backlogs: BacklogChanges,
+    /// Read for update, and not changed since.
+    locked: BTreeMap<i64, Item>,
     /// Whether each is in force, of those that have been asked about.
     pub holds: BTreeMap<Hold, bool>,
     /// Read once, then estimated.
@@ -119,6 +121,7 @@ impl<'a> Transaction<'a> {
             totals: TotalChanges::default(),
             noted: Vec::new(),
             backlogs: BacklogChanges::default(),
+            locked: BTreeMap::new(),
             holds: BTreeMap::new(),
             used_bytes: None,
         }
@@ -145,6 +148,25 @@ impl<'a> Transaction<'a> {
     pub fn items(&mut self, tail: &str, params: &[Param<'_>]) -> Result<Vec<Item>> {
         let mut rows = self.database.query(&format!("{} {tail}", *SELECT_ITEMS), params)?;
         Ok(rows.iter_mut().map(|row| read_item(row, self.now)).collect())
+    }
+
+    /// In order of number, so that transactions cannot deadlock on them.
+    pub fn lock_items(&mut self, numbers: &[i64]) -> Result<()> {
+        static SQL: LazyLock<String> =
+            LazyLock::new(|| format!("{} WHERE number = ?1 ORDER BY number FOR UPDATE", *SELECT_ITEMS));
+        for row in &mut self.database.query_each(&SQL, numbers)? {
+            let item = read_item(row, self.now);
+            self.locked.insert(item.number, item);
+        }
+        Ok(())
+    }
+
+    /// The item as it is stored, locked for a change. `None` if it no longer has the version of `seen`.
+    pub fn locked_item(&mut self, seen: &Item) -> Result<Option<Item>> {
+        if !self.locked.contains_key(&seen.number) {
+            self.lock_items(&[seen.number])?;
+        }
+        Ok(self.locked.remove(&seen.number).filter(|item| item.version == seen.version))
     }
 
     /// Locks the items for a change that no person asked for. Those that are damaged go to a person instead.
@@ -219,7 +241,8 @@ impl<'a> Transaction<'a> {
         let (number, sets_turn) = (item.number, item.turn != before.turn || before.damaged.contains(&TURN));
         let mut row = [&params![number][..], &state(&item), &progress(&item)].concat();
         row.extend(turn(&item).into_iter().filter(|_| sets_turn));
-        self.database.write(&SQL[usize::from(sets_turn)], &row)?;
+        self.locked.remove(&number);
+        self.database.write_row(&SQL[usize::from(sets_turn)], &row)?;
         self.count(before, -1);
         self.count(&item, 1);
         self.put_attempts(number, &change.attempts)?;
@@ -246,18 +269,12 @@ impl<'a> Transaction<'a> {
         Ok(item)
     }
 
-    /// False if the item no longer has this version.
-    pub fn put_progress(&mut self, item: &Item) -> Result<bool> {
+    /// The item must have been read for update in this transaction.
+    pub fn put_progress(&mut self, item: &Item) -> Result<()> {
         static SQL: LazyLock<String> = LazyLock::new(|| {
-            format!(
-                "UPDATE deliveries SET ({PROGRESS}) = ({}) WHERE number = ?1 AND version = ?2",
-                placeholders(PROGRESS, 3)
-            )
+            format!("UPDATE deliveries SET ({PROGRESS}) = ({}) WHERE number = ?1", placeholders(PROGRESS, 2))
         });
-        Ok(self
-            .database
-            .execute(&SQL, &[&params![item.number, item.version][..], &progress(item)].concat())?
-            > 0)
+        self.database.write_row(&SQL, &[&params![item.number][..], &progress(item)].concat())
     }
 
     pub fn put_note(
@@ -278,7 +295,7 @@ impl<'a> Transaction<'a> {
             revision
         ];
         self.database
-            .write("INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING", row)
+            .write_row("INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING", row)
     }
 
     pub fn reply(&mut self, number: i64) -> Result<Option<Vec<u8>>> {
@@ -288,12 +305,13 @@ impl<'a> Transaction<'a> {
     pub fn put_reply(&mut self, number: i64, sealed: &[u8]) -> Result<()> {
         let sql =
             "INSERT INTO replies VALUES (?1, ?2) ON CONFLICT (number) DO UPDATE SET sealed = excluded.sealed";
-        self.database.write(sql, params![number, sealed])
+        self.database.write_row(sql, params![number, sealed])
     }
 
     pub fn put_attempts(&mut self, number: i64, attempts: &[Attempt]) -> Result<()> {
         let sql = "INSERT INTO attempts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (number, attempt) DO UPDATE \
-                   SET (at, took, status, class, error) = (?3, ?4, ?5, ?6, ?7)";
+                   SET (at, took, status, class, error) = \
+                   (excluded.at, excluded.took, excluded.status, excluded.class, excluded.error)";
         for Attempt { number: attempt, at, took, status, class, error } in attempts {
             let row = params![
                 number,
@@ -304,7 +322,7 @@ impl<'a> Transaction<'a> {
                 class.map(Named::name),
                 error.as_ref()
             ];
-            self.database.write(sql, row)?;
+            self.database.write_row(sql, row)?;
         }
         Ok(())
     }
@@ -315,8 +333,15 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn request(&mut self, number: i64, edited: bool) -> Result<Option<SealedRequest>> {
-        let sql = format!("SELECT path, envelope, body FROM {} WHERE number = ?1", request_table(edited));
-        Ok(self.rows(&sql, params![number], SealedRequest::read)?.pop())
+        Ok(self.requests(&[number], edited)?.remove(&number))
+    }
+
+    /// By number. Those that are missing or damaged are left out.
+    pub fn requests(&mut self, numbers: &[i64], edited: bool) -> Result<BTreeMap<i64, SealedRequest>> {
+        let sql =
+            format!("SELECT number, path, envelope, body FROM {} WHERE number = ?1", request_table(edited));
+        let read = |row: &mut Row| Some((row.take().ok()?, SealedRequest::read(row).ok()?));
+        Ok(self.database.query_each(&sql, numbers)?.iter_mut().filter_map(read).collect())
     }
 
     /// The one way out of the store. It takes only finished items, the oldest first, and returns how many.
@@ -329,6 +354,7 @@ impl<'a> Transaction<'a> {
                 self.database
                     .write(&format!("DELETE FROM {table} WHERE number = ?1"), params![item.number])?;
             }
+            self.locked.remove(&item.number);
             self.count(item, -1);
             self.totals.record_purged(item);
         }

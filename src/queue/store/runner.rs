@@ -20,10 +20,16 @@ const LARGEST_GROUP: usize = 256;
 /// An operation that has not begun by now is refused. One that has begun is always seen through, so that its
 /// caller learns whether it was committed.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a writer lets another's transaction run before it begins one too. Writers that began at once would split
+/// the waiting operations into small groups.
+const HEAD_START: Duration = Duration::from_millis(2);
 
 pub trait Job: Send {
     /// May be called again after a rollback.
     fn run(&mut self, transaction: &mut Transaction<'_>) -> Result<()>;
+
+    /// The number of the item that it will lock, if that is known.
+    fn item(&self) -> Option<i64>;
 
     fn is_wanted(&self) -> bool;
 
@@ -32,6 +38,7 @@ pub trait Job: Send {
 
 struct Operation<F, T> {
     body: F,
+    item: Option<i64>,
     result: Option<T>,
     caller: oneshot::Sender<Result<T>>,
     expires: Instant,
@@ -41,6 +48,10 @@ impl<T: Send, F: FnMut(&mut Transaction<'_>) -> Result<T> + Send> Job for Operat
     fn run(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
         self.result = Some((self.body)(transaction)?);
         Ok(())
+    }
+
+    fn item(&self) -> Option<i64> {
+        self.item
     }
 
     fn is_wanted(&self) -> bool {
@@ -103,23 +114,34 @@ impl Runner {
         &self,
         body: impl FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(true, body).await
+        self.run(true, None, body).await
+    }
+
+    /// For a body that calls [`Transaction::locked_item`]. The items of a whole group are read at once.
+    pub async fn write_item<T: Send + 'static>(
+        &self,
+        number: i64,
+        body: impl FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(true, Some(number), body).await
     }
 
     pub async fn read<T: Send + 'static>(
         &self,
         body: impl FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(false, body).await
+        self.run(false, None, body).await
     }
 
     async fn run<T: Send + 'static>(
         &self,
         writing: bool,
+        item: Option<i64>,
         body: impl FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (caller, result) = oneshot::channel();
-        let job = Box::new(Operation { body, result: None, caller, expires: Instant::now() + PATIENCE });
+        let job =
+            Box::new(Operation { body, item, result: None, caller, expires: Instant::now() + PATIENCE });
         match self {
             Self::Threads { writes, reads } => {
                 let line = if writing { writes } else { reads }.jobs.load_full().ok_or(StoreError::Busy)?;
@@ -139,10 +161,11 @@ fn spawn(
 ) -> std::io::Result<Pool> {
     let (sender, receiver) = mpsc::channel(WAITING);
     let (receiver, failing) = (Arc::new(Mutex::new(receiver)), Arc::default());
-    let mut threads = Vec::new();
+    let (lead, mut threads) = (Arc::new(Mutex::new(())), Vec::new());
     for database in databases {
-        let (receiver, mut session) = (
+        let (receiver, lead, mut session) = (
             Arc::clone(&receiver),
+            Arc::clone(&lead),
             Session {
                 database,
                 clock: Arc::clone(clock),
@@ -153,11 +176,12 @@ fn spawn(
         );
         threads.push(std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             loop {
-                let mut jobs = Vec::new();
-                if receiver.lock().blocking_recv_many(&mut jobs, if writing { LARGEST_GROUP } else { 1 }) == 0
-                {
+                let (mut receiver, mut jobs) = (receiver.lock(), Vec::new());
+                let _lead = writing.then(|| lead.try_lock_for(HEAD_START));
+                if receiver.blocking_recv_many(&mut jobs, if writing { LARGEST_GROUP } else { 1 }) == 0 {
                     return;
                 }
+                drop(receiver);
                 session.run(jobs);
             }
         })?);
@@ -205,8 +229,10 @@ impl Session {
 
     fn transact(&mut self, jobs: &mut [Box<dyn Job>]) -> Result<()> {
         let mut transaction = Transaction::new(&mut *self.database, now(&self.clock), &self.sealer);
-        let result =
-            jobs.iter_mut().try_for_each(|job| job.run(&mut transaction)).and_then(|()| transaction.commit());
+        let result = transaction
+            .lock_items(&jobs.iter().filter_map(|job| job.item()).collect::<Vec<_>>())
+            .and_then(|()| jobs.iter_mut().try_for_each(|job| job.run(&mut transaction)))
+            .and_then(|()| transaction.commit());
         if result.is_err() {
             self.database.rollback();
         }

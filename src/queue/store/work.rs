@@ -28,20 +28,24 @@ impl Store {
             class: None,
             error: None,
         }));
+        let number = item.number;
         let record = move |transaction: &mut Transaction<'_>| {
             if (item.under_way.is_some() && is_paused(transaction, &item)?)
-                || !transaction.put_progress(&item)?
+                || transaction.locked_item(&item)?.is_none()
             {
                 return Ok(false);
             }
+            transaction.put_progress(&item)?;
             transaction.put_attempts(item.number, &attempts).map(|()| true)
         };
-        self.runner.write(record).await
+        self.runner.write_item(number, record).await
     }
 
     /// False if the item has changed since the version that `change` was made from.
     pub async fn change(&self, change: Arc<Change>) -> Result<bool> {
-        self.runner.write(move |transaction| apply_fenced(transaction, &change)).await
+        self.runner
+            .write_item(change.item.number, move |transaction| apply_fenced(transaction, &change))
+            .await
     }
 
     /// This and the chores below return whether they found anything, and then should be called again.
@@ -115,8 +119,7 @@ impl Store {
 }
 
 fn apply_fenced(transaction: &mut Transaction<'_>, change: &Change) -> Result<bool> {
-    let key = params![change.item.number, change.item.version];
-    let before = transaction.items("WHERE number = ?1 AND version = ?2 FOR UPDATE", key)?.pop();
+    let before = transaction.locked_item(&change.item)?;
     before.map_or(Ok(false), |before| transaction.apply(&before, change).map(|_| true))
 }
 

@@ -10,6 +10,7 @@ use bytes::BytesMut;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Error, Statement};
 
+use super::deferred::Deferred;
 use crate::fleet::Session;
 use crate::queue::store::database::{Cell, Param, Row};
 use crate::transport::BoxError;
@@ -20,23 +21,16 @@ pub struct Link {
     pub failovers: u64,
     /// Stays empty behind a pooler, which may give each transaction another server.
     statements: RefCell<HashMap<String, Statement>>,
-    deferred: Vec<(Statement, Vec<Cell>)>,
+    pub deferred: Deferred,
 }
 
 impl Link {
     pub fn new(session: Session, failovers: u64) -> Self {
-        Self { session, failovers, statements: RefCell::default(), deferred: Vec::new() }
+        Self { session, failovers, statements: RefCell::default(), deferred: Deferred::default() }
     }
 
-    /// False unless the statement has been prepared.
-    pub fn defer(&mut self, sql: &str, params: &[Param<'_>]) -> bool {
-        let Some(statement) = self.statements.get_mut().get(sql) else { return false };
-        self.deferred.push((statement.clone(), params.iter().map(Cell::copy_of).collect()));
-        true
-    }
-
-    pub fn forget_deferred(&mut self) {
-        self.deferred.clear();
+    pub fn has_prepared(&self, sql: &str) -> bool {
+        self.statements.borrow().contains_key(sql)
     }
 
     /// Sends what was deferred and then `call`, before it waits for any answer. If the server refuses one of them it
@@ -45,11 +39,23 @@ impl Link {
         &mut self,
         call: impl AsyncFnOnce(&Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let deferred = std::mem::take(&mut self.deferred);
+        let (Deferred(writes), mut prepared) = (std::mem::take(&mut self.deferred), Vec::new());
+        for write in &writes {
+            let (statement, columns) = (self.statement(&write.sql).await?, write.columns());
+            let joined = match write.rows.len() {
+                1 => None,
+                _ => Some(self.statement(&write.joined_sql(statement.params())).await?),
+            };
+            prepared.push((statement, joined, columns));
+        }
         let mut under_way = Vec::new();
-        for (statement, cells) in &deferred {
+        for (statement, joined, columns) in &prepared {
+            let params: Vec<&(dyn ToSql + Sync)> = match joined {
+                Some(_) => columns.iter().map(|column| column as _).collect(),
+                None => columns.iter().flatten().map(|param| param as _).collect(),
+            };
             let mut answer =
-                Box::pin(self.session.client.execute_raw(statement, cells.iter().map(Cell::as_param)));
+                Box::pin(self.session.client.execute_raw(joined.as_ref().unwrap_or(statement), params));
             // One that could not be sent must end this here, since the server knows nothing of it.
             if start(answer.as_mut()).await?.is_none() {
                 under_way.push(answer);
