@@ -202,6 +202,18 @@ async fn bytes_that_are_not_text_are_not_replaced_by_an_edit() {
 }
 
 #[tokio::test]
+async fn a_change_that_makes_the_payload_unreadable_is_still_shown() {
+    let mock = refusing_every_other();
+    let proxy = start(&mock).await;
+    let (_, editor) = editor(&proxy, proxy.post("/up/orders").body("pay 1")).await;
+
+    let review = review(&proxy, &editor, &[("body", "pay 9\u{1}")]).await;
+
+    assert_contains(review.text(), "changes how the payload is read");
+    assert_contains(review.text(), "<del>pay 1</del><ins>pay 9");
+}
+
+#[tokio::test]
 async fn routine_retries_are_no_conflict() {
     let mock = Mock::start(|call| status(if call.path() == "/mended" { 200 } else { 503 }));
     let schedule = "delivery = { base = '20ms', cap = '20ms', max_runs = 1000 }";

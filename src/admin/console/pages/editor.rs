@@ -219,17 +219,23 @@ impl Editor {
         &self,
         delivery: &DeliveryView,
         before: &RequestView,
-        Review { after, changes_hidden, renews_key, .. }: &Review,
+        Review { after, changed, changes_hidden, renews_key }: &Review,
     ) -> Page {
         let item = &delivery.summary;
         let can_requeue =
             matches!(item.status, Status::NeedsAttention | Status::Discarded) && !item.may_have_arrived;
         let body = |request: &RequestView| request.content.decoded.text(usize::MAX);
+        let reads_alike = after.content.decoded.limit == before.content.decoded.limit;
+        // A payload that no longer reads as text has no view, so what was typed stands in for one.
+        let typed = self.draft.body.as_ref().filter(|_| changed.contains(&Part::Body));
+        let payload = if reads_alike { Some(body(after)) } else { typed.map(|typed| typed.text.clone()) };
         let fields = html! {
             (hidden(self.draft.texts()))
             .card {
-                @if after.content.decoded.limit == before.content.decoded.limit { (diff::show("Payload", &body(before), &body(after))) }
-                @else { (notice(Tone::Warn, "These headers change how the payload is read, so check that they still fit it.")) }
+                @if !reads_alike {
+                    (notice(Tone::Warn, "This edit changes how the payload is read. Check that the payload and its headers still fit each other."))
+                }
+                @if let Some(payload) = payload { (diff::show("Payload", &body(before), &payload)) }
                 (diff::show("Path", &before.target(), &after.target()))
                 (diff::show("Headers", &header_lines(before), &header_lines(after)))
                 @if *changes_hidden { (notice(Tone::Plain, "A hidden value changes too: it becomes what you typed.")) }
