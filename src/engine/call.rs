@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
-use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::value::RawValue;
 
@@ -22,7 +22,7 @@ use crate::policy::request::Progress;
 use crate::policy::share::Share;
 use crate::policy::write::RepeatSafety;
 use crate::telemetry::Subject;
-use crate::transport::{Cause, Failure, Payload, Upload};
+use crate::transport::{Cause, Failure, Payload, Spelling, Upload};
 
 /// How much of a body tells one request from another.
 const FINGERPRINTED_BYTES: usize = 16 * 1024;
@@ -34,8 +34,7 @@ pub struct Call {
     pub target: String,
     /// End-to-end fields only, but for those that ask for an upgrade or trailers.
     pub headers: HeaderMap,
-    /// Carries the spelling of the header names.
-    pub extensions: Extensions,
+    pub spelling: Option<Spelling>,
     pub payload: Payload,
     pub upgrade: bool,
     /// From `Retryd-Signing-Secret`.
@@ -161,7 +160,7 @@ impl Call {
         let has_query = self.target.contains('?');
         let present = fields
             .iter()
-            .filter(move |field| field.header().map_or(has_query, |name| self.headers.contains_key(name)));
+            .filter(move |field| field.header().map_or(has_query, |name| has_header(&self.headers, name)));
         // A credential that the configuration replaces never reaches the upstream, so it names nobody.
         let counted = present.filter(move |field| named.is_some() || !secrets.replaces(field));
         counted.flat_map(|field| self.values(field))
@@ -227,7 +226,7 @@ impl Call {
         let mut request = Request::new(body);
         *request.uri_mut() = uri.map_err(|error| Failure::not_sent(Cause::Caller, error))?;
         *request.method_mut() = self.method.clone();
-        *request.extensions_mut() = self.extensions.clone();
+        self.spelling.clone().map(|spelling| request.extensions_mut().insert(spelling));
         let headers = request.headers_mut();
         headers.clone_from(&self.headers);
         headers.insert(HOST, endpoint.host_header.clone());
@@ -269,7 +268,13 @@ impl Call {
 
 /// The path of a request target; `/` if it is empty.
 pub fn path_of(target: &str) -> &str {
-    target.split('?').next().filter(|path| !path.is_empty()).unwrap_or("/")
+    let path = &target[..target.bytes().position(|byte| byte == b'?').unwrap_or(target.len())];
+    if path.is_empty() { "/" } else { path }
+}
+
+/// A glance at each of a request's few names costs less than hashing this one.
+fn has_header(headers: &HeaderMap, name: &HeaderName) -> bool {
+    headers.keys().any(|own| own == name)
 }
 
 /// Servers differ in what they take for a separator, so for `..` every reading counts. A `.` cannot leave the base

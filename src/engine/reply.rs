@@ -19,7 +19,8 @@ use crate::policy::inspect::is_event_stream;
 use crate::telemetry::RouteMetrics;
 use crate::transport::BoxError;
 
-pub type Reply<B> = Response<ReplyBody<B>>;
+/// The body is boxed, because a reply is moved some thirty times on its way out.
+pub type Reply<B> = Response<Box<ReplyBody<B>>>;
 
 /// A reply's body as a transport gives it.
 pub trait UpstreamBody: Body<Data = Bytes, Error: Into<BoxError>> + Unpin {}
@@ -34,7 +35,6 @@ struct Tee {
 }
 
 /// What has been read ahead, then the rest as it arrives. It holds the call's permit until it is dropped.
-/// Its large parts are boxed, because a reply is moved some thirty times on its way out.
 pub struct ReplyBody<B> {
     ahead: Bytes,
     rest: Option<B>,
@@ -55,8 +55,14 @@ pub struct ReplyBody<B> {
     tee: Option<Box<Tee>>,
 }
 
-impl<B> From<Bytes> for ReplyBody<B> {
+impl<B> From<Bytes> for Box<ReplyBody<B>> {
     fn from(ahead: Bytes) -> Self {
+        Self::new(ReplyBody::whole(ahead))
+    }
+}
+
+impl<B> ReplyBody<B> {
+    fn whole(ahead: Bytes) -> Self {
         let idle = Duration::ZERO;
         Self {
             ahead,
@@ -85,7 +91,7 @@ impl<B: UpstreamBody> ReplyBody<B> {
         let is_mid_line =
             (ends_with_close && is_event_stream(headers) && !headers.contains_key(CONTENT_ENCODING))
                 .then_some(false);
-        reply.map(|body| Self { rest: Some(body), idle, is_mid_line, ..Bytes::new().into() })
+        reply.map(|body| Box::new(Self { rest: Some(body), idle, is_mid_line, ..Self::whole(Bytes::new()) }))
     }
 
     /// The body has ended where it could not have. That counts as a break unless its framing vouched for the end.

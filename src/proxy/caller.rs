@@ -9,17 +9,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::header::TRANSFER_ENCODING;
 use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::detach::detach;
 use super::handshake::Stream;
+use super::head::RawHead;
 use super::listen::ConnectionPermit;
-use super::request_line::RequestLine;
 use crate::config::ServerLimits;
+use crate::transport::{Respeller, Spelling};
 
 /// Closing with input unread sends a reset, which can destroy a reply that the caller has yet to read. So
 /// input is discarded until it pauses for the first of these, and no longer than the second.
@@ -32,43 +31,34 @@ pub struct Activity {
     head_since: Option<Instant>,
     write_stalled_since: Option<Instant>,
     /// What has been read of the coming request, if heads are watched, which is on HTTP/1.
-    head: Option<Vec<u8>>,
-    line: RequestLine,
+    head: Option<RawHead>,
+    /// Of the reply that hyper is about to write.
+    spelling: Option<Spelling>,
     /// While this is false, whatever hyper writes is its own refusal of a request that it cannot parse.
     has_reply_to_write: bool,
 }
 
 impl Activity {
     pub fn new(watch_heads: bool) -> Self {
-        let head = watch_heads.then(Vec::new);
+        let head = watch_heads.then(RawHead::default);
         Self {
             requests: 0,
             idle_since: Instant::now(),
             head_since: None,
             write_stalled_since: None,
             head,
-            line: RequestLine::default(),
+            spelling: None,
             has_reply_to_write: false,
         }
     }
 
-    /// Finishes what hyper's parser cannot: restores the target, and looks for a second length.
-    pub fn begin_request<B>(&mut self, request: &mut Request<B>) -> Result<(), &'static str> {
+    pub fn begin_request<B>(&mut self, request: &mut Request<B>) -> Result<Option<Spelling>, &'static str> {
         (self.requests, self.head_since, self.has_reply_to_write) = (self.requests + 1, None, true);
-        let head = self.head.as_mut().map(std::mem::take).unwrap_or_default();
-        let unmasked =
-            std::mem::take(&mut self.line).unmask(&head, &request.method().clone(), request.uri_mut());
-        unmasked.ok_or("The request's target is not a valid URL.")?;
-        detach(request, &head);
-        // hyper drops the `Content-Length` of a chunked request without a word.
-        let lines = head.trim_ascii_start().split(|byte| *byte == b'\n');
-        let mut fields = lines.take_while(|line| !line.trim_ascii().is_empty());
-        let is_length =
-            |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
-        match request.headers().contains_key(TRANSFER_ENCODING) && fields.any(is_length) {
-            true => Err("A request cannot have both Content-Length and Transfer-Encoding."),
-            false => Ok(()),
-        }
+        self.head.as_mut().map_or(Ok(None), |head| std::mem::take(head).finish(request))
+    }
+
+    pub fn spell_reply(&mut self, spelling: Spelling) {
+        self.spelling = self.head.is_some().then_some(spelling);
     }
 
     pub fn end_request(&mut self) {
@@ -102,12 +92,11 @@ impl Activity {
     }
 
     fn record_read(&mut self, bytes: &mut [u8]) {
+        let Some(head) = self.head.as_mut().filter(|_| self.requests == 0) else { return };
         // Some clients send a stray line break after a body.
-        let starts_nothing = self.head_since.is_none() && bytes.trim_ascii_start().is_empty();
-        if let Some(head) = self.head.as_mut().filter(|_| self.requests == 0 && !starts_nothing) {
+        let starts_nothing = head.is_empty() && bytes.trim_ascii_start().is_empty();
+        if !starts_nothing && !head.read(bytes) {
             self.head_since.get_or_insert_with(Instant::now);
-            head.extend_from_slice(bytes);
-            self.line.mask(bytes);
         }
     }
 }
@@ -115,6 +104,7 @@ impl Activity {
 pub struct CallerSocket {
     stream: Stream,
     activity: Arc<Mutex<Activity>>,
+    respeller: Respeller,
     write_stalled: bool,
     /// The status of a refusal by hyper. That has no body, so it is held back for one that gives the reason.
     refusal: Option<StatusCode>,
@@ -124,7 +114,15 @@ pub struct CallerSocket {
 
 impl CallerSocket {
     pub fn new(stream: Stream, activity: Arc<Mutex<Activity>>, permit: ConnectionPermit) -> Self {
-        Self { stream, activity, write_stalled: false, refusal: None, linger: None, _permit: permit }
+        Self {
+            stream,
+            activity,
+            respeller: Respeller::default(),
+            write_stalled: false,
+            refusal: None,
+            linger: None,
+            _permit: permit,
+        }
     }
 
     fn watch_for_stall<T>(&mut self, result: Poll<T>) -> Poll<T> {
@@ -157,20 +155,25 @@ impl AsyncRead for CallerSocket {
 
 impl AsyncWrite for CallerSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        let (is_between_requests, spelling) = {
+            let mut activity = self.activity.lock();
+            (activity.is_between_requests(), activity.spelling.take())
+        };
         let status =
             buf.strip_prefix(b"HTTP/1.").and_then(|line| StatusCode::from_bytes(line.get(2..5)?).ok());
-        if status.is_some_and(|status| status.is_client_error()) && self.activity.lock().is_between_requests()
-        {
+        if status.is_some_and(|status| status.is_client_error()) && is_between_requests {
             self.refusal = status;
             return Poll::Ready(Ok(buf.len()));
         }
-        let result = Pin::new(&mut self.stream).poll_write(cx, buf);
+        let Self { stream, respeller, .. } = &mut *self;
+        let result = respeller.write(spelling, buf, |buf| Pin::new(stream).poll_write(cx, buf));
         self.watch_for_stall(result)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // hyper flushes only once it has written all that it has.
         self.activity.lock().record_flush();
+        self.respeller.record_flush();
         match &mut self.stream {
             Stream::Left(_) => Poll::Ready(Ok(())),
             // TLS has a buffer of its own, which a caller that has stopped reading leaves full.

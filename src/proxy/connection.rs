@@ -68,7 +68,10 @@ pub async fn serve(
         let (mut head, body) = request.into_parts();
         // hyper would keep room for this for as long as the connection lasts, also while it is idle or streams.
         Box::pin(async move {
-            let reply = worker.answer(&mut head, body, &peer, checked).await;
+            let mut reply = worker.answer(&mut head, body, &peer, checked).await;
+            if let Some(spelling) = reply.extensions_mut().remove() {
+                busy.0.lock().spell_reply(spelling);
+            }
             Ok::<_, Infallible>(reply.map(|body| Outgoing { body, _busy: busy }))
         })
     });
@@ -90,7 +93,6 @@ pub async fn serve(
         let mut connection = http1::Builder::new()
             .allow_multiple_spaces_in_request_line_delimiters(true)
             .header_read_timeout(None)
-            .preserve_header_case(true)
             .title_case_headers(true)
             .writev(false)
             .max_header_size(limits.max_header_size as usize)
@@ -182,7 +184,7 @@ impl Drop for Busy {
 }
 
 struct Outgoing {
-    body: ReplyBody<HttpBody>,
+    body: Box<ReplyBody<HttpBody>>,
     _busy: Busy,
 }
 

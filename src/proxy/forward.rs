@@ -29,7 +29,7 @@ use crate::engine::{Call, Destination, RequestContext};
 use crate::policy::WaitSource;
 use crate::policy::origin::Origin;
 use crate::telemetry::Ending;
-use crate::transport::Payload;
+use crate::transport::{Payload, Spelling};
 
 /// How a request reached its upstream.
 struct WayIn<'a> {
@@ -40,6 +40,7 @@ struct WayIn<'a> {
     peer: &'a Peer,
     uri: &'a Uri,
     version: Version,
+    upgrade: Option<OnUpgrade>,
 }
 
 struct CallersBody {
@@ -49,13 +50,13 @@ struct CallersBody {
 }
 
 impl Worker {
-    /// `checked` holds the reason, if the connection has found the request malformed.
+    /// `checked` holds the spelling of its header names, or why the connection has found it malformed.
     pub(super) async fn answer(
         &self,
         parts: &mut Parts,
         body: Incoming,
         peer: &Peer,
-        checked: Result<(), &'static str>,
+        checked: Result<Option<Spelling>, &'static str>,
     ) -> Reply {
         let mut body = CallersBody {
             is_read: body.is_end_stream(),
@@ -74,16 +75,17 @@ impl Worker {
         parts: &mut Parts,
         body: &mut CallersBody,
         peer: &Peer,
-        checked: Result<(), &'static str>,
+        checked: Result<Option<Spelling>, &'static str>,
     ) -> Reply {
         let (router, registry) = (&self.proxy.router(), &*self.proxy.registry);
         let refuse = |problem, caller| {
             registry.metrics.record_unrouted();
             refuse_unrouted(registry, problem, Some((parts, peer)), caller)
         };
-        let identified = || identify(&registry.callers.load(), parts, &peer.certificate);
-        let caller = match checked.map_err(Problem::bad_request).and_then(|()| identified()) {
-            Ok(caller) => caller,
+        let identified =
+            |spelling| Ok((identify(&registry.callers.load(), parts, &peer.certificate)?, spelling));
+        let (caller, spelling) = match checked.map_err(Problem::bad_request).and_then(identified) {
+            Ok(identified) => identified,
             Err(problem) => return refuse(problem, None),
         };
         if let Some(id) = parts.uri.path().strip_prefix(STATUS_ADDRESS) {
@@ -106,12 +108,12 @@ impl Worker {
             }
         };
         let Parts { method, uri, version, headers, extensions, .. } = parts;
-        let (method, headers, extensions, version) =
-            (take(method), take(headers), take(extensions), *version);
-        let call = Call { method, target: rest, headers, extensions, caller, ..Call::default() };
+        let (method, headers, upgrade, version) =
+            (take(method), take(headers), extensions.remove(), *version);
+        let call = Call { method, target: rest, headers, spelling, caller, ..Call::default() };
         let (mut record, mut ignored) =
             (Record::open(&registry.reporter, target, call, peer.is_https), Vec::new());
-        let way_in = WayIn { router, destination, matched_by, origin, peer, uri, version };
+        let way_in = WayIn { router, destination, matched_by, origin, peer, uri, version, upgrade };
         let forwarded = self.forward(&mut record, body, way_in, &mut ignored).await;
         let (ending, mut reply) =
             forwarded.unwrap_or_else(|problem| refusal(problem, Some(&record.target.route.policy.sdk)));
@@ -128,7 +130,7 @@ impl Worker {
         &self,
         record: &mut Record<'a>,
         body: &mut CallersBody,
-        WayIn { router, destination, matched_by, origin, peer, uri, version }: WayIn<'a>,
+        WayIn { router, destination, matched_by, origin, peer, uri, version, upgrade }: WayIn<'a>,
         ignored: &mut Vec<String>,
     ) -> Result<(Ending, Reply), Problem> {
         let (target, call, account) = (record.target, &mut record.call, &record.account);
@@ -144,7 +146,6 @@ impl Worker {
         let is_direct = mode.unwrap_or(policy.mode) == Mode::Direct;
         let max_body = if is_direct { policy.retry.max_body } else { policy.delivery.max_body };
         headers::check_transfer_coding(&call.headers)?;
-        let caller_upgrade = call.extensions.remove::<OnUpgrade>();
         call.upgrade = headers::clean_request(&mut call.headers);
         if version == Version::HTTP_2 {
             headers::join_cookies(&mut call.headers);
@@ -193,7 +194,7 @@ impl Worker {
             Dispatched::Queued { item, attempts } => deliveries::accepted(&item, attempts),
         };
         if let Some(caller) =
-            caller_upgrade.filter(|_| call.upgrade && reply.status() == StatusCode::SWITCHING_PROTOCOLS)
+            upgrade.filter(|_| call.upgrade && reply.status() == StatusCode::SWITCHING_PROTOCOLS)
         {
             let upstream = hyper::upgrade::on(&mut reply);
             let (permit_holder, idle) =

@@ -3,9 +3,9 @@
 mod caller;
 mod connection;
 mod deliveries;
-mod detach;
 mod forward;
 mod handshake;
+mod head;
 mod headers;
 mod identify;
 mod links;

@@ -15,6 +15,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
+use super::framing::Exchange;
 use super::pool::{Link, Pool};
 use super::pools::Pools;
 use super::{Cause, Egress, Failure, SendError, Transport, Upload};
@@ -87,7 +88,8 @@ impl Transport for HttpTransport {
     ) -> Result<Response<HttpBody>, SendError> {
         let result = match &mut lease.link {
             Some(Link::Http1(link)) => {
-                link.head_due.set();
+                let spelling = request.extensions().get().cloned();
+                *link.exchange.lock() = Exchange { is_head_due: true, request: spelling, reply: None };
                 link.sender.try_send_request(request).await
             }
             Some(Link::Http2(link)) => {
@@ -96,17 +98,20 @@ impl Transport for HttpTransport {
             }
             None => return Err(SendError::Returned(request.into())),
         };
-        let response = result.map_err(|mut error| {
+        let mut response = result.map_err(|mut error| {
             lease.retire();
             let returned = error.take_message().map(|request| SendError::Returned(request.into()));
             returned.unwrap_or_else(|| Failure::of_exchange(error.error()).into())
         })?;
         match &mut lease.link {
-            Some(Link::Http1(link)) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                link.driver.detach()
+            Some(Link::Http1(link)) => {
+                link.exchange.lock().reply.take().map(|spelling| response.extensions_mut().insert(spelling));
+                if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    link.driver.detach();
+                }
             }
             Some(Link::Http2(link)) => link.last_reply.set(Instant::now()),
-            _ => {}
+            None => {}
         }
         // The connection leads to the wrong server, and the others in its pool may too (RFC 9110, section 15.5.20).
         if response.status() == StatusCode::MISDIRECTED_REQUEST {

@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 use tokio_rustls::TlsConnector;
 
 use super::egress::{Egress, tunnel};
-use super::framing::HeadDue;
+use super::framing::Exchange;
 use super::socket::Socket;
 use super::{Cause, Failure, LocalExecutor, Upload};
 use crate::config::Endpoint;
@@ -50,14 +51,13 @@ impl Drop for Driver {
 pub async fn http1(
     endpoint: &Endpoint,
     egress: &Egress,
-) -> Result<(http1::SendRequest<Upload>, Driver, HeadDue), Failure> {
+) -> Result<(http1::SendRequest<Upload>, Driver, Arc<Mutex<Exchange>>), Failure> {
     let socket = open(endpoint, egress, b"http/1.1").await?;
-    let head_due = socket.framing.head_due.clone();
+    let exchange = Arc::clone(&socket.framing.exchange);
     let (mut sender, connection) = http1::Builder::new()
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
-        .preserve_header_case(true)
         .title_case_headers(true)
         .writev(false)
         .max_headers(MAX_REPLY_HEADERS)
@@ -68,7 +68,7 @@ pub async fn http1(
         .map_err(|error| handshake_failure(&error))?;
     let driver = Driver(Some(spawn_local(connection.with_upgrades()).abort_handle()));
     sender.ready().await.map_err(|error| handshake_failure(&error))?;
-    Ok((sender, driver, head_due))
+    Ok((sender, driver, exchange))
 }
 
 /// Also returns the server's limit on streams, kept up to date.

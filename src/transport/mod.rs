@@ -12,6 +12,7 @@ mod pool;
 mod pools;
 mod resolve;
 mod socket;
+mod spelling;
 mod spool;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use client::{HttpBody, HttpTransport};
 pub use egress::Egress;
 pub use failure::{Cause, Failure, tls_advice};
 pub use payload::{Payload, Position, Upload, UploadProgress};
+pub use spelling::{Respeller, Spelling, head_lines};
 pub use spool::{BodyError, Spool};
 
 use crate::config::Endpoint;

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hyper::client::conn::{http1, http2};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::dial::{self, Driver, MAX_STREAMS};
-use super::framing::HeadDue;
+use super::framing::Exchange;
 use super::{Egress, Failure, Upload};
 use crate::config::Endpoint;
 
@@ -17,7 +18,7 @@ const MAX_IDLE: usize = 1024;
 pub struct Exclusive {
     pub sender: http1::SendRequest<Upload>,
     pub driver: Driver,
-    pub head_due: HeadDue,
+    pub exchange: Arc<Mutex<Exchange>>,
     opened: Instant,
     last_used: Instant,
 }
@@ -75,10 +76,10 @@ impl Pool {
 
     pub async fn open(&self, http2: bool, egress: &Egress) -> Result<Link, Failure> {
         if !http2 {
-            let (sender, driver, head_due) = dial::http1(&self.endpoint, egress).await?;
+            let (sender, driver, exchange) = dial::http1(&self.endpoint, egress).await?;
             let now = Instant::now();
             return Ok(Link::Http1(
-                Exclusive { sender, driver, head_due, opened: now, last_used: now }.into(),
+                Exclusive { sender, driver, exchange, opened: now, last_used: now }.into(),
             ));
         }
         let _turn = self.dialing.lock().await;

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::Respeller;
 use super::framing::FramingCheck;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -20,21 +21,28 @@ pub struct Socket {
     parked: Option<(io::Error, Waker)>,
     read_ended: bool,
     pub framing: FramingCheck,
+    respeller: Respeller,
 }
 
 impl Socket {
     pub fn new(stream: impl Stream + 'static) -> Self {
-        Self { stream: Box::new(stream), parked: None, read_ended: false, framing: FramingCheck::default() }
+        Self {
+            stream: Box::new(stream),
+            parked: None,
+            read_ended: false,
+            framing: FramingCheck::default(),
+            respeller: Respeller::default(),
+        }
     }
 
     fn writing<T>(
         &mut self,
         cx: &mut Context<'_>,
-        write: impl FnOnce(Pin<&mut dyn Stream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+        write: impl FnOnce(Pin<&mut dyn Stream>, &mut Respeller, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         let error = match self.parked.take() {
             Some((error, _)) => error,
-            None => match write(Pin::new(&mut *self.stream), cx) {
+            None => match write(Pin::new(&mut *self.stream), &mut self.respeller, cx) {
                 Poll::Ready(Err(error)) => error,
                 other => return other,
             },
@@ -68,11 +76,13 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.writing(cx, |stream, cx| stream.poll_write(cx, buf))
+        let due = self.framing.exchange.lock().request.take();
+        self.writing(cx, |stream, respeller, cx| respeller.write(due, buf, |buf| stream.poll_write(cx, buf)))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writing(cx, |stream, cx| stream.poll_flush(cx))
+        self.respeller.record_flush();
+        self.writing(cx, |stream, _, cx| stream.poll_flush(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
