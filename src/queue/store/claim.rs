@@ -154,5 +154,9 @@ fn take_due(
     if lacks_room && claimed.len() == start {
         return Ok(Some(transaction.now + ROOM_CHECK));
     }
+    // A flow that filled its claim probably has more that is due.
+    if claimed.len() == start + most && !probe {
+        return Ok(Some(transaction.now));
+    }
     transaction.value(next, params![upstream, &key])
 }

@@ -29,6 +29,11 @@ pub trait Database: Send {
         self.write(sql, params)
     }
 
+    /// A [`Self::write`] of each of these rows in turn, with such an `INSERT`. No two have the same key.
+    fn write_rows(&mut self, sql: &str, rows: &[&[Param<'_>]]) -> Result<()> {
+        rows.iter().try_for_each(|row| self.write(sql, row))
+    }
+
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
 
     /// The rows of a query with `number = ?1`, for all of `numbers` and in no order.

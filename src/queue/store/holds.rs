@@ -93,8 +93,15 @@ pub(super) fn is_held(transaction: &mut Transaction<'_>, hold: &Hold) -> Result<
     if let Some(known) = transaction.holds.get(hold) {
         return Ok(*known);
     }
-    let sql = "SELECT name FROM holds WHERE kind = ?1 AND name = ?2";
-    let is_held = !transaction.database.query(sql, params![hold.kind(), hold.name()])?.is_empty();
+    if transaction.has_no_holds {
+        return Ok(false);
+    }
+    let sql = "SELECT (SELECT count(*) FROM holds WHERE kind = ?1 AND name = ?2), \
+               (SELECT count(*) FROM (SELECT name FROM holds LIMIT 1) AS first)";
+    let found = |row: &mut Row| Ok((row.take()?, !row.take::<bool>()?));
+    let is_held;
+    (is_held, transaction.has_no_holds) =
+        transaction.rows(sql, params![hold.kind(), hold.name()], found)?.pop().unwrap_or_default();
     transaction.holds.insert(hold.clone(), is_held);
     Ok(is_held)
 }

@@ -188,18 +188,9 @@ impl Postgres {
         Err(error)
     }
 
-    /// Only a statement that has been prepared can wait.
-    fn defer(
-        &mut self,
-        sql: &str,
-        params: &[Param<'_>],
-        push: fn(&mut Deferred, &str, &[Param<'_>]),
-    ) -> Result<()> {
-        match self.link.as_mut().filter(|link| link.has_prepared(sql)) {
-            Some(link) => push(&mut link.deferred, sql, params),
-            None => _ = self.execute(sql, params)?,
-        }
-        Ok(())
+    /// `None` unless the statement has been prepared, without which it cannot wait.
+    fn deferred_for(&mut self, sql: &str) -> Option<&mut Deferred> {
+        self.link.as_mut().filter(|link| link.has_prepared(sql)).map(|link| &mut link.deferred)
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -249,11 +240,21 @@ impl Database for Postgres {
     }
 
     fn write(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        self.defer(sql, params, Deferred::push)
+        self.write_rows(sql, &[params])
     }
 
     fn write_row(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        self.defer(sql, params, Deferred::push_row)
+        let Some(deferred) = self.deferred_for(sql) else { return self.write(sql, params) };
+        deferred.push_row(sql, params);
+        Ok(())
+    }
+
+    fn write_rows(&mut self, sql: &str, rows: &[&[Param<'_>]]) -> Result<()> {
+        let Some(deferred) = self.deferred_for(sql) else {
+            return rows.iter().try_for_each(|row| self.execute(sql, row).map(drop));
+        };
+        deferred.push(sql, rows);
+        Ok(())
     }
 
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {

@@ -107,6 +107,8 @@ pub struct Transaction<'a> {
     locked: BTreeMap<i64, Item>,
     /// Whether each is in force, of those that have been asked about.
     pub holds: BTreeMap<Hold, bool>,
+    /// Nothing else is in force, so nothing else need be asked about.
+    pub has_no_holds: bool,
     /// Read once, then estimated.
     pub used_bytes: Option<u64>,
 }
@@ -123,6 +125,7 @@ impl<'a> Transaction<'a> {
             backlogs: BacklogChanges::default(),
             locked: BTreeMap::new(),
             holds: BTreeMap::new(),
+            has_no_holds: false,
             used_bytes: None,
         }
     }

@@ -87,7 +87,8 @@ impl TotalChanges {
             [
                 format!(
                     "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT ({KEY}) \
-                     DO UPDATE SET count = totals.count + ?6, bytes = totals.bytes + ?7, purged = totals.purged + ?8"
+                     DO UPDATE SET count = totals.count + excluded.count, bytes = totals.bytes + excluded.bytes, \
+                     purged = totals.purged + excluded.purged"
                 ),
                 format!(
                     "DELETE FROM totals WHERE ({KEY}) = (?1, ?2, ?3, ?4, ?5) AND count = 0 AND purged = 0"
@@ -95,16 +96,16 @@ impl TotalChanges {
             ]
         });
         let [add, tidy] = &*SQL;
-        for ((batch, upstream, status, reason, last_status), amounts) in self.amounts {
-            let (Amounts { count, bytes, purged }, reason) = (amounts, reason.map_or("", Reason::name));
-            let row = params![&batch, &upstream, status.name(), reason, last_status, count, bytes, purged];
-            if amounts != Amounts::default() {
-                database.write(add, row)?;
-            }
-            if count < 0 {
-                database.write(tidy, &row[..5])?;
-            }
+        let (mut rows, mut emptied) = (Vec::new(), Vec::new());
+        for ((batch, upstream, status, reason, last_status), amounts) in &self.amounts {
+            let (Amounts { count, bytes, purged }, reason) = (*amounts, reason.map_or("", Reason::name));
+            let row = *params![batch, upstream, status.name(), reason, *last_status, count, bytes, purged];
+            rows.extend((*amounts != Amounts::default()).then_some(row));
+            // The row of those being sent would only be made again by the next claim.
+            emptied.extend((count < 0 && *status != Status::Sending).then_some(row));
         }
+        database.write_rows(add, &rows.iter().map(|row| &row[..]).collect::<Vec<_>>())?;
+        emptied.iter().try_for_each(|row| database.write(tidy, &row[..5]))?;
         for (batch, (first, last)) in self.grown {
             let sql = "INSERT INTO batches VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE \
                        SET last_at = CASE WHEN batches.last_at > ?3 THEN batches.last_at ELSE ?3 END";

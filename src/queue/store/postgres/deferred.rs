@@ -17,13 +17,16 @@ pub struct Write {
 }
 
 impl Deferred {
-    pub fn push(&mut self, sql: &str, params: &[Param<'_>]) {
-        self.0.push(Write { sql: sql.to_owned(), rows: vec![copy_of(params)], numbers: Vec::new() });
+    pub fn push(&mut self, sql: &str, rows: &[&[Param<'_>]]) {
+        if !rows.is_empty() {
+            let rows = rows.iter().copied().map(copy_of).collect();
+            self.0.push(Write { sql: sql.to_owned(), rows, numbers: Vec::new() });
+        }
     }
 
     /// Joins an earlier write with the same statement, unless it would overtake one that may touch its row.
     pub fn push_row(&mut self, sql: &str, params: &[Param<'_>]) {
-        let [Param::Int(number), ..] = *params else { return self.push(sql, params) };
+        let [Param::Int(number), ..] = *params else { return self.push(sql, &[params]) };
         let can_overtake = |write: &&mut Write| {
             !write.numbers.is_empty()
                 && (table_of(&write.sql) != table_of(sql) || !write.numbers.contains(&number))
@@ -87,7 +90,7 @@ mod tests {
         {
             deferred.push_row(sql, params![number as i64]);
         }
-        deferred.push("DELETE FROM notes", &[]);
+        deferred.push("DELETE FROM notes", &[&[]]);
         deferred.push_row(note, params![4_i64]);
 
         let writes: Vec<_> =
