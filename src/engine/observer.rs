@@ -93,20 +93,10 @@ impl<'a> Observer<'a> {
         at: Instant,
     ) {
         let Some(UnderWay { kind, number, began, span }) = self.under_way.take() else { return };
-        let error = failure.map(|failure| failure.cause);
-        self.target.metrics.record_attempt(
-            kind,
-            number,
-            CallResult { class, status, cause: error },
-            began,
-            at,
-        );
+        let result = CallResult { class, status, cause: failure.map(|failure| failure.cause) };
+        self.target.metrics.record_attempt(kind, number, result, began, at);
         let upstream = self.account.has_fallbacks.get().then(|| self.target.upstream.name.as_str().into());
-        self.account.record(
-            began,
-            at,
-            Activity::Attempt(AttemptRecord { kind, class, status, error, upstream, span }),
-        );
+        self.account.record(began, at, Activity::Attempt(AttemptRecord { kind, result, upstream, span }));
         // A first attempt that succeeds is not worth a line.
         self.pending = (number > 1 || class != Some(Class::Success)).then(|| PendingLine {
             attempt: number,

@@ -16,9 +16,7 @@ use tokio::time::Instant;
 use super::calls::CallResult;
 use super::route::{AttemptKind, RouteMetrics, class_name};
 use super::spans::{AttemptSpan, Trace};
-use crate::policy::class::Class;
 use crate::policy::{Named, WaitCause, WaitSource};
-use crate::transport::Cause;
 
 const LONGEST_REQUEST_ID: usize = 128;
 /// Reading a body and writing to the store always take a moment, which is no wait worth telling of.
@@ -52,11 +50,7 @@ pub enum Activity {
 
 pub struct AttemptRecord {
     pub kind: AttemptKind,
-    /// `None` if it was cut off.
-    pub class: Option<Class>,
-    pub status: Option<StatusCode>,
-    /// Why it got no reply.
-    pub error: Option<Cause>,
+    pub result: CallResult,
     pub upstream: Option<Box<str>>,
     pub span: Option<Box<AttemptSpan>>,
 }
@@ -205,15 +199,14 @@ impl Account {
         let own = entries.iter().rev().filter_map(Entry::attempt).filter(|attempt| {
             attempt.is_own() && attempt.upstream.as_deref().is_none_or(|name| name == upstream)
         });
-        own.map(|attempt| CallResult { class: attempt.class, status: attempt.status, cause: attempt.error })
-            .find(|result| !result.is_success())
+        own.map(|attempt| attempt.result).find(|result| !result.is_success())
     }
 
     /// Each call's result, such as `503, reset, spare 200`.
     pub(super) fn results(&self) -> String {
         let entries = self.entries();
         let mut results: Vec<_> =
-            entries.iter().filter_map(Entry::attempt).map(AttemptRecord::result).collect();
+            entries.iter().filter_map(Entry::attempt).map(AttemptRecord::summary).collect();
         if results.len() > MOST_LISTED {
             results.splice(MOST_LISTED / 2..results.len() - MOST_LISTED / 2, ["...".to_owned()]);
         }
@@ -254,14 +247,14 @@ impl AttemptRecord {
         !matches!(self.kind, AttemptKind::Probe | AttemptKind::Verify)
     }
 
-    fn result(&self) -> String {
-        let purpose = (!self.is_own()).then(|| self.kind.name());
+    fn summary(&self) -> String {
+        let (purpose, CallResult { class, status, cause }) =
+            ((!self.is_own()).then(|| self.kind.name()), self.result);
         // A status that looks like a success, but that a rule says is none, needs its class beside it.
-        let needs_class = self.status.map_or(self.error.is_none(), |status| status.as_u16() < 400);
-        let class =
-            Some(class_name(self.class)).filter(|_| needs_class && self.class != Some(Class::Success));
-        let status = self.status.as_ref().map(StatusCode::as_str);
-        let words = [self.upstream.as_deref(), purpose, status, self.error.map(Into::into), class];
+        let needs_class = status.map_or(cause.is_none(), |status| status.as_u16() < 400);
+        let class = Some(class_name(class)).filter(|_| needs_class && !self.result.is_success());
+        let status = status.as_ref().map(StatusCode::as_str);
+        let words = [self.upstream.as_deref(), purpose, status, cause.map(Into::into), class];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 }

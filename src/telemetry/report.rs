@@ -13,7 +13,6 @@ use super::repeats::{Kind, Repeats};
 use super::route::{RouteMetrics, class_name};
 use super::spans::Tracer;
 use crate::config::{Log, LoggedRequests};
-use crate::policy::class::Class;
 use crate::policy::mask::masked;
 use crate::policy::origin::Origin;
 use crate::policy::{Named, Outcome, WaitSource};
@@ -107,7 +106,7 @@ impl Reporter {
         log.requests == LoggedRequests::All
             || ending.answered_by.is_some()
             || !matches!(ending.outcome, Outcome::Success | Outcome::Queued)
-            || entries.iter().filter_map(Entry::attempt).any(|attempt| attempt.class != Some(Class::Success))
+            || entries.iter().filter_map(Entry::attempt).any(|attempt| !attempt.result.is_success())
             || waited.sum::<Duration>() > log.slow
     }
 
@@ -188,8 +187,12 @@ fn write_line(account: &Account, subject: Subject<'_>, ending: &Ending, kind: &K
     let elapsed_ms = ms(now - account.began);
     // Takes up the rounding too, so that the figures add up exactly.
     let other_ms = elapsed_ms.saturating_sub(timing.waits.into_iter().chain([timing.upstream]).map(ms).sum());
-    let last_class =
-        account.entries().iter().rev().find_map(Entry::attempt).map(|attempt| class_name(attempt.class));
+    let last_class = account
+        .entries()
+        .iter()
+        .rev()
+        .find_map(Entry::attempt)
+        .map(|attempt| class_name(attempt.result.class));
     macro_rules! line_at {
         ($level:ident) => {
             tracing::$level!(

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::account::{Account, Activity, AttemptRecord};
+use super::calls::CallResult;
 use super::report::{Ending, Subject};
 use super::route::{RouteMetrics, class_name};
 use crate::config::Endpoint;
@@ -179,21 +180,20 @@ impl AttemptSpan {
 }
 
 fn of_attempt(attempt: &AttemptRecord, span: &AttemptSpan, bare: SpanData) -> SpanData {
-    let mut attributes = span.attributes.clone();
+    let (mut attributes, CallResult { class, status, cause }) = (span.attributes.clone(), attempt.result);
     attributes.push(KeyValue::new("retryd.attempt.kind", attempt.kind.name()));
-    attributes.push(KeyValue::new("retryd.class", class_name(attempt.class)));
-    let error = match attempt.status {
+    attributes.push(KeyValue::new("retryd.class", class_name(class)));
+    let error = match status {
         Some(status) if status.as_u16() >= 400 => Some(status.as_str().to_owned()),
         // A rule may have found an error inside a 200. A caller's hang-up is no error.
-        _ => attempt
-            .error
+        _ => cause
             .map(<&str>::from)
-            .or(attempt.class.map(Named::name).filter(|class| *class != "success"))
+            .or(class.map(Named::name).filter(|class| *class != "success"))
             .map(str::to_owned),
     };
     finished(
         SpanData { span_kind: SpanKind::Client, name: span.name.into(), attributes, ..bare },
-        attempt.status,
+        status,
         error,
     )
 }

@@ -2,10 +2,16 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::policy::class::Class;
 
 fn call() -> Activity {
     let (kind, class, status) = (AttemptKind::First, Some(Class::Success), Some(StatusCode::OK));
-    Activity::Attempt(AttemptRecord { kind, class, status, error: None, upstream: None, span: None })
+    Activity::Attempt(AttemptRecord {
+        kind,
+        result: CallResult { class, status, cause: None },
+        upstream: None,
+        span: None,
+    })
 }
 
 /// Against a count of each millisecond, with entries that overlap as those of two upstreams can.
