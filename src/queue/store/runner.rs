@@ -20,9 +20,6 @@ const LARGEST_GROUP: usize = 256;
 /// An operation that has not begun by now is refused. One that has begun is always seen through, so that its
 /// caller learns whether it was committed.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How long a writer lets another's transaction run before it begins one too. Writers that began at once would split
-/// the waiting operations into small groups.
-const HEAD_START: Duration = Duration::from_millis(2);
 
 pub trait Job: Send {
     /// May be called again after a rollback.
@@ -161,11 +158,10 @@ fn spawn(
 ) -> std::io::Result<Pool> {
     let (sender, receiver) = mpsc::channel(WAITING);
     let (receiver, failing) = (Arc::new(Mutex::new(receiver)), Arc::default());
-    let (lead, mut threads) = (Arc::new(Mutex::new(())), Vec::new());
+    let mut threads = Vec::new();
     for database in databases {
-        let (receiver, lead, mut session) = (
+        let (receiver, mut session) = (
             Arc::clone(&receiver),
-            Arc::clone(&lead),
             Session {
                 database,
                 clock: Arc::clone(clock),
@@ -176,12 +172,11 @@ fn spawn(
         );
         threads.push(std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             loop {
-                let (mut receiver, mut jobs) = (receiver.lock(), Vec::new());
-                let _lead = writing.then(|| lead.try_lock_for(HEAD_START));
-                if receiver.blocking_recv_many(&mut jobs, if writing { LARGEST_GROUP } else { 1 }) == 0 {
+                let mut jobs = Vec::new();
+                if receiver.lock().blocking_recv_many(&mut jobs, if writing { LARGEST_GROUP } else { 1 }) == 0
+                {
                     return;
                 }
-                drop(receiver);
                 session.run(jobs);
             }
         })?);
