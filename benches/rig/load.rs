@@ -15,6 +15,10 @@ use super::wire::{Message, Wire};
 
 /// How long a turn may overrun before the proxy counts as stuck.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// As OpenAI's library for Python spells them.
+const SDK_HEADERS: &str = "Accept-Encoding: gzip, deflate\r\nConnection: keep-alive\r\nContent-Type: application/json\r\n\
+                           X-Stainless-Lang: python\r\nX-Stainless-OS: Linux\r\nX-Stainless-Arch: x64\r\n\
+                           X-Stainless-Runtime: CPython\r\nx-stainless-retry-count: 0";
 
 pub struct Request(Message);
 
@@ -29,7 +33,7 @@ impl Request {
             format!(r#"{{"model":"a-model","messages":[{{"role":"user","content":"{prompt}"}}]}}"#)
         };
         let body = body(&"x".repeat(length as usize - body("").len()));
-        Self(Message::with_body(&format!("{}\r\nContent-Type: application/json", head("POST", path)), &body))
+        Self(Message::with_body(&format!("{}\r\n{SDK_HEADERS}", head("POST", path)), &body))
     }
 }
 
