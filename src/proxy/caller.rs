@@ -32,8 +32,10 @@ pub struct Activity {
     write_stalled_since: Option<Instant>,
     /// What has been read of the coming request, if heads are watched, which is on HTTP/1.
     head: Option<RawHead>,
+    /// Of the latest request whose head was seen. It stands in for that of one that is pipelined behind it.
+    request_spelling: Option<Spelling>,
     /// Of the reply that hyper is about to write.
-    spelling: Option<Spelling>,
+    reply_spelling: Option<Spelling>,
     /// While this is false, whatever hyper writes is its own refusal of a request that it cannot parse.
     has_reply_to_write: bool,
 }
@@ -47,18 +49,22 @@ impl Activity {
             head_since: None,
             write_stalled_since: None,
             head,
-            spelling: None,
+            request_spelling: None,
+            reply_spelling: None,
             has_reply_to_write: false,
         }
     }
 
     pub fn begin_request<B>(&mut self, request: &mut Request<B>) -> Result<Option<Spelling>, &'static str> {
         (self.requests, self.head_since, self.has_reply_to_write) = (self.requests + 1, None, true);
-        self.head.as_mut().map_or(Ok(None), |head| std::mem::take(head).finish(request))
+        if let Some(head) = self.head.as_mut().filter(|head| !head.is_empty()) {
+            self.request_spelling = std::mem::take(head).finish(request)?;
+        }
+        Ok(self.request_spelling.clone())
     }
 
     pub fn spell_reply(&mut self, spelling: Spelling) {
-        self.spelling = self.head.is_some().then_some(spelling);
+        self.reply_spelling = self.head.is_some().then_some(spelling);
     }
 
     pub fn end_request(&mut self) {
@@ -157,7 +163,7 @@ impl AsyncWrite for CallerSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let (is_between_requests, spelling) = {
             let mut activity = self.activity.lock();
-            (activity.is_between_requests(), activity.spelling.take())
+            (activity.is_between_requests(), activity.reply_spelling.take())
         };
         let status =
             buf.strip_prefix(b"HTTP/1.").and_then(|line| StatusCode::from_bytes(line.get(2..5)?).ok());

@@ -67,13 +67,14 @@ pub async fn serve(
         let (busy, worker, peer) = (Busy(Arc::clone(&watched)), Rc::clone(&worker), Rc::clone(&peer));
         let (mut head, body) = request.into_parts();
         // hyper would keep room for this for as long as the connection lasts, also while it is idle or streams.
-        Box::pin(async move {
+        // The room is made first, so that the future is built in it and not copied there.
+        Box::into_pin(Box::write(Box::new_uninit(), async move {
             let mut reply = worker.answer(&mut head, body, &peer, checked).await;
             if let Some(spelling) = reply.extensions_mut().remove() {
                 busy.0.lock().spell_reply(spelling);
             }
             Ok::<_, Infallible>(reply.map(|body| Outgoing { body, _busy: busy }))
-        })
+        }))
     });
     if is_http2 {
         let connection = http2::Builder::new(LocalExecutor)

@@ -93,6 +93,42 @@ async fn usual_and_unusual_spellings_can_follow_each_other_on_one_connection() {
 }
 
 #[tokio::test]
+async fn the_case_of_a_replys_names_survives_an_interim_reply_and_its_body_is_untouched() {
+    let upstream = Listener::bind();
+    let proxy = Proxy::to(&upstream.url(), "").await;
+    let mut caller = Wire::connect(proxy.address()).await;
+    let body = format!("{}.", "Etag: 1\r\n".repeat(5000));
+
+    caller.send("GET /up/x HTTP/1.1\r\nHost: proxy\r\n\r\n").await;
+    let mut wire = upstream.accept().await;
+    for name in ["ETag", "Etag", "etag"] {
+        wire.head().await;
+        wire.send("HTTP/1.1 103 Early Hints\r\nETAG: 0\r\n\r\n").await;
+        wire.send(format!("HTTP/1.1 200 OK\r\n{name}: 1\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+            .await;
+
+        assert_contains(&caller.head().await, &format!("\r\n{name}: 1\r\n"));
+        assert!(caller.through(".").await == body);
+        caller.send("GET /up/x HTTP/1.1\r\nHost: proxy\r\n\r\n").await;
+    }
+}
+
+#[tokio::test]
+async fn a_pipelined_request_is_spelled_like_the_one_before_it() {
+    let upstream = Listener::bind();
+    let proxy = Proxy::to(&upstream.url(), "").await;
+    let mut caller = Wire::connect(proxy.address()).await;
+
+    caller.send("GET /up/x HTTP/1.1\r\nHost: proxy\r\nSOAPAction: list\r\n\r\n".repeat(2)).await;
+
+    let mut wire = upstream.accept().await;
+    for _ in 0..2 {
+        assert_contains(&wire.head().await, "\r\nSOAPAction: list\r\n");
+        wire.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await;
+    }
+}
+
+#[tokio::test]
 async fn trailers_pass_both_ways_and_on_a_retry() {
     let upstream = Listener::bind();
     let proxy = Proxy::to(&upstream.url(), "").await;

@@ -1,6 +1,8 @@
+use bytes::Bytes;
 use tokio::time::sleep;
 
 use super::world::{Answer, Ended, Hit, World, get, get_as, secs, served, simulate, status};
+use crate::engine::Call;
 use crate::policy::Outcome;
 
 #[derive(Clone, Copy, Debug)]
@@ -145,6 +147,24 @@ fn a_stated_scope_is_paused_by_its_first_refusal() {
         assert_eq!((attempts("a", "/limited").await, attempts("a", "/other").await), (1, 0));
         assert_eq!(attempts("b", "/other").await, 1);
     });
+}
+
+#[test]
+fn a_scope_from_the_body_holds_only_requests_with_the_same_value() {
+    for path in ["$.model", "$.options.model"] {
+        simulate(async move {
+            let settings = format!("throttle.scope = ['json:{path}']");
+            let world = World::new(&settings, 1, |_| status(429).header("retry-after", 600));
+            let attempts = async |model: &str, prompt: u32| {
+                let body =
+                    format!(r#"{{"prompt": {prompt}, "model": {model}, "options": {{"model": {model}}}}}"#);
+                world.call(Call { payload: Bytes::from(body).into(), ..get("/") }).await.attempts
+            };
+            let made =
+                [attempts(r#""a""#, 1).await, attempts(r#""\u0061""#, 2).await, attempts(r#""b""#, 1).await];
+            assert_eq!(made, [1, 0, 1], "{path}");
+        });
+    }
 }
 
 #[test]
