@@ -91,6 +91,9 @@ impl Respeller {
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
 
     const MESSAGE: &[u8] =
@@ -116,6 +119,20 @@ mod tests {
                 write_all(&mut Respeller::default(), Spelling::of(b":ETag:x-a:gone:X-a:x-A"), step),
                 "POST /x-a: HTTP/1.1\r\nx-a: x-a\r\nX-a: 2\r\nHost: h\r\nETag: \r\n\r\nX-A: body\r\n"
             );
+        }
+    }
+
+    #[test]
+    fn nothing_but_case_changes_whatever_the_bytes() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut bytes = || {
+            (0..rng.random_range(0..40))
+                .map(|_| b"aA-: \r\n\n\xff"[rng.random_range(0..9)])
+                .collect::<Vec<_>>()
+        };
+        for _ in 0..20_000 {
+            let (spelling, message) = (Spelling(bytes().into()), bytes());
+            assert!(spelling.apply(&message).eq_ignore_ascii_case(&message), "{message:?}");
         }
     }
 

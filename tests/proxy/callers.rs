@@ -109,7 +109,7 @@ async fn a_reload_ends_a_token_but_not_its_callers_deliveries() {
 #[tokio::test]
 async fn a_reload_that_removes_every_caller_warns_that_the_port_is_open() {
     const WARNING: &str = "this protection is no longer configured, so its port is now open without it";
-    let (mock, caller) = (Mock::script([status(200)]), "[callers.ops]\ntoken = 'ops-secret'");
+    let (mock, caller) = (Mock::script([status(200)]), "[callers.ops]\ntoken = \"ops-secret\"");
     let proxy = Setup::to(&mock.url, "").config(caller).start().await;
 
     proxy.reload_with(caller, "").await;

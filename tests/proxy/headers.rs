@@ -97,7 +97,7 @@ async fn the_case_of_a_replys_names_survives_an_interim_reply_and_its_body_is_un
     let upstream = Listener::bind();
     let proxy = Proxy::to(&upstream.url(), "").await;
     let mut caller = Wire::connect(proxy.address()).await;
-    let body = format!("{}.", "Etag: 1\r\n".repeat(5000));
+    let body = format!("{}.\n", "Etag: 1\r\n".repeat(5000));
 
     caller.send("GET /up/x HTTP/1.1\r\nHost: proxy\r\n\r\n").await;
     let mut wire = upstream.accept().await;
@@ -108,7 +108,7 @@ async fn the_case_of_a_replys_names_survives_an_interim_reply_and_its_body_is_un
             .await;
 
         assert_contains(&caller.head().await, &format!("\r\n{name}: 1\r\n"));
-        assert!(caller.through(".").await == body);
+        assert!(caller.through(".\n").await == body);
         caller.send("GET /up/x HTTP/1.1\r\nHost: proxy\r\n\r\n").await;
     }
 }
