@@ -48,14 +48,14 @@ pub enum DispatchError {
 impl<'a, T: Transport> Dispatcher<'a, T> {
     pub async fn dispatch(
         &self,
-        request: RequestContext<'a>,
+        request: &RequestContext<'a>,
         mode: Mode,
         options: &DeliveryOptions,
     ) -> Result<Dispatched<'a, T::Body>, DispatchError> {
         match mode {
-            Mode::Direct => Ok(Dispatched::Served(self.engine.serve(&request, self.destinations).await)),
-            Mode::Queue => Box::pin(self.enqueue(request, options)).await,
-            Mode::TryFirst => Box::pin(self.try_first(request, options)).await,
+            Mode::Direct => Ok(Dispatched::Served(self.engine.serve(request, self.destinations).await)),
+            Mode::Queue => Box::pin(self.enqueue(*request, options)).await,
+            Mode::TryFirst => Box::pin(self.try_first(*request, options)).await,
         }
     }
 

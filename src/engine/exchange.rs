@@ -63,30 +63,28 @@ impl<T: Transport> Engine<T> {
             span.inspect(|(trace, span)| trace.mark_attempt(span, request.headers_mut()));
             Ok(request)
         };
+        let is_signed = target.route.secrets.auth.is_some() || !call.signing_secrets.is_empty();
         // A request is large, so only the rare steps hold one while they wait, and those are boxed.
-        let request = if target.route.secrets.auth.is_some() || !call.signing_secrets.is_empty() {
-            let signing = async {
-                let (mut request, now) = (prepare()?, target.signing_time(self.wall_time()));
-                authorize(&mut request, &target.route, call, token.map(Arc::as_ref), now).await?;
-                limits.sent = Instant::now();
-                Ok(request)
+        let request = {
+            let prepared = if is_signed {
+                let signing = async {
+                    let (mut request, now) = (prepare()?, target.signing_time(self.wall_time()));
+                    authorize(&mut request, &target.route, call, token.map(Arc::as_ref), now).await?;
+                    limits.sent = Instant::now();
+                    Ok(request)
+                };
+                Box::pin(signing).await
+            } else {
+                prepare()
             };
-            Box::pin(signing).await
-        } else {
-            prepare()
-        };
-        let (mut result, mut upload_time) = match request {
-            Ok(request) => {
-                self.await_reply(
-                    pin!(self.transport.send(connection, request)),
-                    target,
-                    progress.as_ref(),
-                    limits,
-                )
-                .await
+            match prepared {
+                Ok(request) => request,
+                Err(failure) => return (Err(failure), Duration::ZERO),
             }
-            Err(failure) => return (Err(failure), Duration::ZERO),
         };
+        let (mut result, mut upload_time) = self
+            .await_reply(pin!(self.transport.send(connection, request)), target, progress.as_ref(), limits)
+            .await;
         for _ in 1..MOST_CONNECTIONS {
             let Err(SendError::Returned(request)) = result else { break };
             let again = async {

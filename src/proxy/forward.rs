@@ -189,7 +189,7 @@ impl Worker {
         }
         let (queue, destinations) = (self.proxy.queue.as_deref(), &*router.destinations);
         let dispatcher = Dispatcher { engine: &self.engine, queue, destinations };
-        let (ending, mut reply) = match dispatcher.dispatch(request, mode, &options).await? {
+        let (ending, mut reply) = match dispatcher.dispatch(&request, mode, &options).await? {
             Dispatched::Served(served) => responder.reply(served, slot.map(|slot| (slot, copy))),
             Dispatched::Queued { item, attempts } => deliveries::accepted(&item, attempts),
         };

@@ -101,7 +101,9 @@ impl Instance {
         let (queue, destinations) = (self.queue.as_deref(), &*self.destinations);
         let dispatcher = Dispatcher { engine: &self.engine, queue, destinations };
         let account = Account::new(None);
-        match dispatcher.dispatch(RequestContext::new(target, call, &account, overrides), mode, options).await
+        match dispatcher
+            .dispatch(&RequestContext::new(target, call, &account, overrides), mode, options)
+            .await
         {
             Ok(Dispatched::Served(served)) => {
                 Ended { outcome: served.result.outcome, attempts: served.attempts }
