@@ -49,6 +49,13 @@ struct CallersBody {
     is_read: bool,
 }
 
+impl From<Incoming> for CallersBody {
+    fn from(body: Incoming) -> Self {
+        let is_empty = body.is_end_stream();
+        Self { is_read: is_empty, unread: (!is_empty).then_some(body) }
+    }
+}
+
 impl Worker {
     /// `checked` holds the spelling of its header names, or why the connection has found it malformed.
     pub(super) async fn answer(
@@ -58,10 +65,7 @@ impl Worker {
         peer: &Peer,
         checked: Result<Option<Spelling>, &'static str>,
     ) -> Reply {
-        let mut body = CallersBody {
-            is_read: body.is_end_stream(),
-            unread: Some(body).filter(|body| !body.is_end_stream()),
-        };
+        let mut body = CallersBody::from(body);
         let mut reply = self.route(parts, &mut body, peer, checked).await;
         // The caller must know that no further request can follow a body which was not read to its end.
         if !body.is_read {
