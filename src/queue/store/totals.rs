@@ -101,8 +101,9 @@ impl TotalChanges {
             let (Amounts { count, bytes, purged }, reason) = (*amounts, reason.map_or("", Reason::name));
             let row = *params![batch, upstream, status.name(), reason, *last_status, count, bytes, purged];
             rows.extend((*amounts != Amounts::default()).then_some(row));
-            // The row of those being sent would only be made again by the next claim.
-            emptied.extend((count < 0 && *status != Status::Sending).then_some(row));
+            // These would only be made again. A batch's must go, or `forget_if_empty` could deadlock on them.
+            let stays = batch.is_empty() && matches!(status, Status::Queued | Status::Sending);
+            emptied.extend((count < 0 && !stays).then_some(row));
         }
         database.write_rows(add, &rows.iter().map(|row| &row[..]).collect::<Vec<_>>())?;
         emptied.iter().try_for_each(|row| database.write(tidy, &row[..5]))?;

@@ -210,7 +210,7 @@ async fn a_change_that_makes_the_payload_unreadable_is_still_shown() {
     let review = review(&proxy, &editor, &[("body", "pay 9\u{1}")]).await;
 
     assert_contains(review.text(), "changes how the payload is read");
-    assert_contains(review.text(), "<del>pay 1</del><ins>pay 9");
+    assert_contains(review.text(), r"<del>pay 1</del><ins>pay 9\u{1}</ins>");
 }
 
 #[tokio::test]

@@ -228,7 +228,8 @@ impl Editor {
         let reads_alike = after.content.decoded.limit == before.content.decoded.limit;
         // A payload that no longer reads as text has no view, so what was typed stands in for one.
         let typed = self.draft.body.as_ref().filter(|_| changed.contains(&Part::Body));
-        let payload = if reads_alike { Some(body(after)) } else { typed.map(|typed| typed.text.clone()) };
+        let payload =
+            if reads_alike { Some(body(after)) } else { typed.map(|typed| with_controls_shown(&typed.text)) };
         let fields = html! {
             (hidden(self.draft.texts()))
             .card {
@@ -264,4 +265,12 @@ impl Editor {
         };
         Page::new(Section::Deliveries, title, content)
     }
+}
+
+fn with_controls_shown(text: &str) -> String {
+    let shown = |letter: char| match letter.is_control() && !letter.is_ascii_whitespace() {
+        true => letter.escape_unicode().to_string(),
+        false => letter.to_string(),
+    };
+    text.chars().map(shown).collect()
 }
