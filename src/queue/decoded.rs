@@ -150,6 +150,11 @@ impl Decoded {
         self.pieces().filter(|piece| piece.is_hidden).map(|piece| piece.raw)
     }
 
+    /// Whether the same bytes would mean the same in both.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        (self.limit, self.charset, self.is_form()) == (other.limit, other.charset, other.is_form())
+    }
+
     /// Each line of the view is then `name=value`.
     pub fn is_form(&self) -> bool {
         matches!(self.format, Format::Form | Format::Multipart(_))

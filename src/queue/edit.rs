@@ -70,6 +70,7 @@ impl Queue {
     pub async fn review(&self, id: &str, edit: Edit) -> Result<Review, ActionError> {
         let item = self.store.item(id).await?.ok_or(ActionError::NotFound)?;
         let Edited { before, after, changed, renews_key, .. } = self.build(&item, edit).await?;
+        // Under another content type, the same body has other hidden values.
         let hidden = |request: &StoredRequest| {
             let path = secret_segments(request.path())
                 .filter(|(_, is_secret)| *is_secret)
@@ -77,7 +78,7 @@ impl Queue {
             request
                 .secret_parts()
                 .chain(path)
-                .chain(request.decoded().hidden())
+                .chain(request.decoded().hidden().filter(|_| changed.contains(&Part::Body)))
                 .map(<[u8]>::to_vec)
                 .collect::<Vec<_>>()
         };

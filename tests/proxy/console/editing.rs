@@ -214,6 +214,26 @@ async fn a_change_that_makes_the_payload_unreadable_is_still_shown() {
 }
 
 #[tokio::test]
+async fn a_new_content_type_is_warned_of_if_it_changes_the_reading_and_changes_no_hidden_value() {
+    let mock = refusing_every_other();
+    let proxy = start(&mock).await;
+    let request = proxy.post("/up/users").header("content-type", FORM).body("name=ann&password=anns");
+    let (_, editor) = editor(&proxy, request).await;
+
+    for (kind, is_warned_of) in [
+        ("text/plain".to_owned(), true),
+        (format!("{FORM}; charset=iso-8859-1"), true),
+        (format!("{FORM}; charset=utf-8"), false),
+    ] {
+        let review = review(&proxy, &editor, &[("headers", &format!("content-type: {kind}"))]).await;
+
+        assert_eq!(review.text().contains("changes how the payload is read"), is_warned_of, "{kind}");
+        assert_contains(review.text(), "Review your change");
+        assert!(!review.text().contains("A hidden value changes"), "{kind}");
+    }
+}
+
+#[tokio::test]
 async fn routine_retries_are_no_conflict() {
     let mock = Mock::start(|call| status(if call.path() == "/mended" { 200 } else { 503 }));
     let schedule = "delivery = { base = '20ms', cap = '20ms', max_runs = 1000 }";

@@ -225,15 +225,18 @@ impl Editor {
         let can_requeue =
             matches!(item.status, Status::NeedsAttention | Status::Discarded) && !item.may_have_arrived;
         let body = |request: &RequestView| request.content.decoded.text(usize::MAX);
-        let reads_alike = after.content.decoded.limit == before.content.decoded.limit;
+        let (old, new) = (&before.content.decoded, &after.content.decoded);
         // A payload that no longer reads as text has no view, so what was typed stands in for one.
         let typed = self.draft.body.as_ref().filter(|_| changed.contains(&Part::Body));
-        let payload =
-            if reads_alike { Some(body(after)) } else { typed.map(|typed| with_controls_shown(&typed.text)) };
+        let payload = if new.limit == old.limit {
+            Some(body(after))
+        } else {
+            typed.map(|typed| with_controls_shown(&typed.text))
+        };
         let fields = html! {
             (hidden(self.draft.texts()))
             .card {
-                @if !reads_alike {
+                @if !new.reads_like(old) {
                     (notice(Tone::Warn, "This edit changes how the payload is read. Check that the payload and its headers still fit each other."))
                 }
                 @if let Some(payload) = payload { (diff::show("Payload", &body(before), &payload)) }
