@@ -130,7 +130,7 @@ pub fn routing(text: &str) {
     parts.headers = headers;
     for upstream in [None, Some("a".to_owned())] {
         let listener = ListenerInfo { address: ([127, 0, 0, 1], 7380).into(), upstream };
-        if let Ok(Some(routed)) = ROUTER.route(&parts, &listener) {
+        if let Ok(Some(routed)) = ROUTER.route(&parts, &listener, &Default::default()) {
             assert!(listener.upstream.is_none_or(|name| name == routed.target.upstream.name));
             assert!(routed.rest.is_empty() || routed.rest.starts_with(['/', '?']), "{:?}", routed.rest);
             assert!(!has_dot_segment(path_of(&routed.rest)), "{:?}", routed.rest);

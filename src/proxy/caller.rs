@@ -58,7 +58,7 @@ impl Activity {
     pub fn begin_request<B>(&mut self, request: &mut Request<B>) -> Result<Option<Spelling>, &'static str> {
         (self.requests, self.head_since, self.has_reply_to_write) = (self.requests + 1, None, true);
         if let Some(head) = self.head.as_mut().filter(|head| !head.is_empty()) {
-            self.request_spelling = std::mem::take(head).finish(request)?;
+            self.request_spelling = head.finish(request)?;
         }
         Ok(self.request_spelling.clone())
     }

@@ -34,6 +34,7 @@ const MAX_BUFFER: usize = 256 * 1024;
 /// The time that a connection without requests gets to close politely.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 
+/// The brief steps at its start and end are boxed, so that they do not size its task for all its life.
 pub async fn serve(
     worker: Rc<Worker>,
     stream: TcpStream,
@@ -48,7 +49,7 @@ pub async fn serve(
         timeout(limits.header_timeout, greet(stream, proxy.tls.load_full())).await.ok()?
     };
     let Greeted { stream, is_http2, certificate } =
-        match proxy.draining.run_until_cancelled(first_bytes).await.flatten() {
+        match Box::pin(proxy.draining.run_until_cancelled(first_bytes)).await.flatten() {
             Some(Ok(greeted)) => greeted,
             Some(Err(error)) => {
                 proxy.registry.metrics.record_unrouted();
@@ -57,7 +58,8 @@ pub async fn serve(
             }
             None => return,
         };
-    let peer = Rc::new(Peer { listener, is_https: matches!(stream, Either::Right(_)), certificate });
+    let is_https = matches!(stream, Either::Right(_));
+    let peer = Rc::new(Peer { listener, is_https, certificate, last_host: Default::default() });
 
     let activity = Arc::new(Mutex::new(Activity::new(!is_http2)));
     let socket = TokioIo::new(CallerSocket::new(stream, Arc::clone(&activity), permit));
@@ -104,12 +106,9 @@ pub async fn serve(
             |connection: Pin<&mut http1::UpgradeableConnection<_, _>>| connection.graceful_shutdown();
         let ended = supervise(Pin::new(&mut connection), wind_down, &activity, &proxy).await;
         activity.lock().stop_watching_heads();
-        if let (Some(Err(error)), Some(parts)) = (ended, connection.into_parts())
-            && error.is_parse()
-        {
-            let _ = timeout(limits.header_timeout, Box::pin(explain(parts.io.into_inner(), &error, &proxy)))
-                .await;
-        }
+        let Some(error) = ended.and_then(Result::err).filter(hyper::Error::is_parse) else { return };
+        let Some(socket) = connection.into_parts().map(|parts| parts.io.into_inner()) else { return };
+        let _ = Box::pin(timeout(limits.header_timeout, explain(socket, &error, &proxy))).await;
     }
 }
 

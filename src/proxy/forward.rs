@@ -98,19 +98,19 @@ impl Worker {
                 refuse_unrouted(registry, problem, Some((parts, peer)), caller.as_deref())
             });
         }
-        let Routed { destination, target, matched_by, rest, origin } = match router
-            .route(parts, &peer.listener)
-        {
-            Ok(Some(routed)) => routed,
-            Ok(None)
-                if parts.uri.path() == "/metrics" && matches!(parts.method, Method::GET | Method::HEAD) =>
-            {
-                return self.metrics().await;
-            }
-            unrouted => {
-                return refuse(unrouted.err().unwrap_or_else(|| router.not_found()), caller.as_deref());
-            }
-        };
+        let Routed { destination, target, matched_by, rest, origin } =
+            match router.route(parts, &peer.listener, &peer.last_host) {
+                Ok(Some(routed)) => routed,
+                Ok(None)
+                    if parts.uri.path() == "/metrics"
+                        && matches!(parts.method, Method::GET | Method::HEAD) =>
+                {
+                    return self.metrics().await;
+                }
+                unrouted => {
+                    return refuse(unrouted.err().unwrap_or_else(|| router.not_found()), caller.as_deref());
+                }
+            };
         let Parts { method, uri, version, headers, extensions, .. } = parts;
         let (method, headers, upgrade, version) =
             (take(method), take(headers), extensions.remove(), *version);

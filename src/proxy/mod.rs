@@ -71,6 +71,7 @@ struct Peer {
     is_https: bool,
     /// The names in its verified certificate.
     certificate: Vec<String>,
+    last_host: router::LastHost,
 }
 
 /// One thread's part.

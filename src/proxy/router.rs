@@ -1,6 +1,7 @@
 //! Finds the upstream that a request is for: by its port, its host or its path's prefix.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -31,6 +32,19 @@ pub struct Routed<'a> {
     pub rest: String,
     /// With `hosts`, the one that the request names, or why it names none.
     pub origin: Option<Result<Origin, Problem>>,
+}
+
+/// A connection's latest `Host`, which its next request nearly always repeats.
+#[derive(Default)]
+pub struct LastHost(Cell<Option<Authority>>);
+
+impl LastHost {
+    fn parse(&self, host: &[u8]) -> Option<Authority> {
+        let same = self.0.take().filter(|last| last.as_str().as_bytes() == host);
+        let authority = same.or_else(|| Authority::try_from(host).ok());
+        self.0.set(authority.clone());
+        authority
+    }
 }
 
 pub struct Router {
@@ -65,8 +79,9 @@ impl Router {
         &'a self,
         request: &Parts,
         listener: &ListenerInfo,
+        last_host: &LastHost,
     ) -> Result<Option<Routed<'a>>, Problem> {
-        let authority = authority_of(request)?.map(without_port_80);
+        let authority = authority_of(request, last_host)?.map(without_port_80);
         let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
         check_target(request, target)?;
         let routed_to = |destination: &'a Destination, matched_by, rest: String, origin| Routed {
@@ -222,13 +237,13 @@ fn without_port_80(authority: Authority) -> Authority {
     authority.as_str().strip_suffix(":80").and_then(|host| host.parse().ok()).unwrap_or(authority)
 }
 
-fn authority_of(request: &Parts) -> Result<Option<Authority>, Problem> {
+fn authority_of(request: &Parts, last_host: &LastHost) -> Result<Option<Authority>, Problem> {
     let bad = || Problem::bad_request("A request needs exactly one valid Host header.");
     let mut hosts = request.headers.get_all(HOST).iter();
     match (request.uri.authority(), hosts.next(), hosts.next()) {
         (_, _, Some(_)) => Err(bad()),
         (Some(authority), ..) => Ok(Some(authority.clone())),
-        (None, Some(host), _) => Authority::try_from(host.as_bytes()).map(Some).map_err(|_| bad()),
+        (None, Some(host), _) => last_host.parse(host.as_bytes()).map(Some).ok_or_else(bad),
         (None, None, _) if request.version == Version::HTTP_11 => Err(bad()),
         (None, None, _) => Ok(None),
     }

@@ -97,6 +97,19 @@ async fn a_host_that_is_not_configured_is_never_called() {
 }
 
 #[tokio::test]
+async fn each_request_on_a_connection_is_routed_by_its_own_host() {
+    let mock = Mock::script([status(200)]);
+    let host = format!("localhost:{}", mock.address.port());
+    let proxy = Proxy::to(&format!("http://{host}"), "").await;
+    let mut caller = Wire::connect(proxy.address()).await;
+
+    for (host, expected) in [(&*host, 200), (&host, 200), ("localhost:1", 404), (&host, 200), ("a b", 400)] {
+        assert_eq!(caller.exchange(format!("GET /items HTTP/1.1\r\nHost: {host}\r\n\r\n")).await, expected);
+    }
+    assert_eq!(mock.hits(), 3);
+}
+
+#[tokio::test]
 async fn connect_is_refused_with_the_reason() {
     let mock = Mock::script([status(200)]);
     let proxy = Proxy::to(&mock.url, "").await;
