@@ -27,6 +27,10 @@ struct Args {
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     deliveries: u64,
 
+    /// `delivery.concurrency`, in place of its default
+    #[arg(long)]
+    concurrency: Option<u32>,
+
     /// Measure what order keys cost instead. `--items` are queued and delivered with keys and without
     #[arg(long)]
     order: bool,
@@ -57,8 +61,8 @@ async fn measure(args: &Args, retryd: &Path, verdicts: &mut Verdicts) -> anyhow:
     let dir = tempfile::tempdir_in(std::path::absolute(&args.dir)?).context("cannot use --dir")?;
     let file = dir.path().join("retryd.db");
     let upstreams = if args.order { &order::UPSTREAMS[..] } else { &[] };
-    let bench =
-        Bench::start(retryd, args.store.as_deref().unwrap_or(&file.to_string_lossy()), upstreams).await?;
+    let store = args.store.clone().unwrap_or_else(|| file.to_string_lossy().into_owned());
+    let bench = Bench::start(retryd, &store, args.concurrency, upstreams).await?;
     let (kind, on_sqlite) = if args.store.is_some() { ("PostgreSQL", false) } else { ("SQLite", true) };
     println!("\n{} items on {kind}, with {} CPUs for everything.", args.items, phases::cpus());
 

@@ -35,10 +35,17 @@ pub fn cpus() -> usize {
 
 impl Bench {
     /// Returns with all deliveries paused. `more_upstreams` lead to the same origin as `api`.
-    pub async fn start(retryd: &Path, store: &str, more_upstreams: &[&str]) -> anyhow::Result<Self> {
+    pub async fn start(
+        retryd: &Path,
+        store: &str,
+        concurrency: Option<u32>,
+        more_upstreams: &[&str],
+    ) -> anyhow::Result<Self> {
         let origin = Origin::start(false)?;
         let store = toml::Value::from(store);
-        let mut more_config = format!("[queue]\nstore = {store}\nkey = 'only for the benchmark'");
+        let mut more_config =
+            concurrency.map(|most| format!("delivery.concurrency = {most}\n")).unwrap_or_default();
+        more_config += &format!("[queue]\nstore = {store}\nkey = 'only for the benchmark'");
         more_config +=
             &format!("\n[upstreams.rejects]\nurl = 'http://127.0.0.1:{}/rejected'", origin.setup.upstream);
         for name in more_upstreams {

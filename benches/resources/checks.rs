@@ -68,7 +68,7 @@ impl Bench<'_> {
 
     pub async fn held_by_hyper(&self) -> anyhow::Result<Finding> {
         let origin = Origin::start(false)?;
-        let proxy = Proxy::start(&Contender::floor(Step::HeaderCase)?, &origin.setup).await?;
+        let proxy = Proxy::start(&Contender::floor(Step::Bare)?, &origin.setup).await?;
         let _callers = hold_callers(&proxy).await?;
         sleep(Duration::from_secs(2)).await;
         Ok(Finding::new("The same in hyper alone", proxy.usage()?.peak_mib, f64::INFINITY, " MiB"))
