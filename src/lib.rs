@@ -21,5 +21,6 @@ mod simulation;
 mod telemetry;
 mod tokens;
 mod transport;
+mod watched;
 
 pub use cli::main;

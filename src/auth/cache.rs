@@ -11,13 +11,14 @@ use std::time::{Duration, SystemTime};
 use http::header::DATE;
 use http::{HeaderValue, Response, StatusCode};
 use strum::{IntoStaticStr, VariantArray};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::config::{Auth, without_scheme};
 use crate::engine::Availability;
 use crate::policy::backoff::{Backoff, Jitter};
+use crate::watched::Watched;
 
 /// A token is renewed after this share of its life, which leaves the rest to ride out trouble at its issuer.
 const RENEW_AFTER: f64 = 0.75;
@@ -88,7 +89,7 @@ struct State {
 
 /// The requests' side. Once it is dropped, no more tokens are fetched.
 pub struct TokenCache {
-    state: watch::Sender<State>,
+    state: Arc<Watched<State>>,
     wanted: Arc<Notify>,
     _in_use: DropGuard,
 }
@@ -96,7 +97,7 @@ pub struct TokenCache {
 /// The issuer's side.
 pub struct TokenRequests {
     pub auth: Arc<Auth>,
-    state: watch::Sender<State>,
+    state: Arc<Watched<State>>,
     wanted: Arc<Notify>,
     retired: CancellationToken,
 }
@@ -163,9 +164,12 @@ impl State {
 
 impl TokenCache {
     pub fn new(auth: Arc<Auth>) -> (Self, TokenRequests) {
-        let (state, wanted, retired) = (watch::Sender::default(), Arc::default(), CancellationToken::new());
-        let cache =
-            Self { state: state.clone(), wanted: Arc::clone(&wanted), _in_use: retired.clone().drop_guard() };
+        let (state, wanted, retired) = (Arc::default(), Arc::default(), CancellationToken::new());
+        let cache = Self {
+            state: Arc::clone(&state),
+            wanted: Arc::clone(&wanted),
+            _in_use: retired.clone().drop_guard(),
+        };
         (cache, TokenRequests { auth, state, wanted, retired })
     }
 
@@ -177,10 +181,10 @@ impl TokenCache {
         mut deadline: Instant,
         hold: Duration,
     ) -> Result<Arc<Token>, TokenError> {
-        let mut changes = self.state.subscribe();
         loop {
+            let changed = self.state.next_change();
             {
-                let (state, now) = (changes.borrow_and_update(), Instant::now());
+                let (state, now) = (self.state.read(), Instant::now());
                 if state.needs_token(now) {
                     self.wanted.notify_one();
                 }
@@ -198,7 +202,7 @@ impl TokenCache {
                     deadline = deadline.min((failures.since + hold).max(now) + PATIENCE_IN_OUTAGE);
                 }
             }
-            if timeout_at(deadline, changes.changed()).await.is_err() {
+            if timeout_at(deadline, changed).await.is_err() {
                 return Err(TokenError::new(TokenFault::Unavailable, "no token came in time"));
             }
         }
@@ -222,7 +226,7 @@ impl TokenCache {
                 let is_far =
                     |date: &SystemTime| *date > signed_at + CLOCK_SKEW || *date + CLOCK_SKEW < signed_at;
                 date.filter(is_far)
-                    .inspect(|date| self.state.send_modify(|state| state.skew = Some((*date, now))))
+                    .inspect(|date| self.state.change(|state| state.skew = Some((*date, now))))
                     .is_some()
             }
             _ => false,
@@ -230,30 +234,27 @@ impl TokenCache {
     }
 
     fn withdraw(&self, refused: &Arc<Token>) -> bool {
-        let mut is_replaced = true;
-        self.state.send_if_modified(|state| {
+        self.state.change(|state| {
             if !state.token.as_ref().is_some_and(|token| Arc::ptr_eq(token, refused)) {
-                return false;
+                return true;
             }
             state.young_refusals =
                 if refused.obtained.elapsed() < YOUNG { state.young_refusals + 1 } else { 0 };
-            is_replaced = state.young_refusals <= MOST_YOUNG_REFUSALS;
-            state.token.take_if(|_| is_replaced).is_some()
-        });
-        is_replaced
+            state.token.take_if(|_| state.young_refusals <= MOST_YOUNG_REFUSALS).is_some()
+        })
     }
 
     pub fn has_replaced(&self, token: &Arc<Token>) -> bool {
-        !self.state.borrow().token.as_ref().is_some_and(|current| Arc::ptr_eq(current, token))
+        !self.state.read().token.as_ref().is_some_and(|current| Arc::ptr_eq(current, token))
     }
 
     /// The time to sign with.
     pub fn upstream_time(&self, now: SystemTime) -> SystemTime {
-        self.state.borrow().upstream_time(now)
+        self.state.read().upstream_time(now)
     }
 
     pub fn availability(&self) -> Availability {
-        let (state, now) = (self.state.borrow(), Instant::now());
+        let (state, now) = (self.state.read(), Instant::now());
         match state.failures.as_ref().filter(|_| state.valid_token(now).is_none()) {
             None => Availability::Ready,
             Some(failures) if failures.retry_at <= now => Availability::Probe,
@@ -263,7 +264,7 @@ impl TokenCache {
 
     /// Why the latest try to get a token failed, if it did. An earlier token may still be in use.
     pub fn error(&self) -> Option<TokenError> {
-        self.state.borrow().failures.as_ref().map(|failures| failures.latest.clone())
+        self.state.read().failures.as_ref().map(|failures| failures.latest.clone())
     }
 }
 
@@ -275,7 +276,7 @@ impl TokenRequests {
 
     async fn until_due(&self) {
         let (retry_at, token) = {
-            let state = self.state.borrow();
+            let state = self.state.read();
             (state.failures.as_ref().map(|failures| failures.retry_at), state.token.clone())
         };
         if let Some(retry_at) = retry_at {
@@ -285,7 +286,7 @@ impl TokenRequests {
         }
         let demand = async {
             self.wanted.notified().await;
-            while !self.state.borrow().needs_token(Instant::now()) {
+            while !self.state.read().needs_token(Instant::now()) {
                 self.wanted.notified().await;
             }
         };
@@ -296,6 +297,7 @@ impl TokenRequests {
             token.is_used.load(Ordering::Relaxed).then_some(())
         };
         tokio::select! {
+            biased;
             () = demand => {}
             Some(()) = renewal => {}
         }
@@ -304,7 +306,7 @@ impl TokenRequests {
     /// Returns the fault of the try before this one, if that failed.
     pub fn publish(&self, result: Result<Token, TokenError>) -> Option<TokenFault> {
         let mut earlier_fault = None;
-        self.state.send_modify(|state| {
+        self.state.change(|state| {
             let (now, earlier) = (Instant::now(), state.failures.take());
             earlier_fault = earlier.as_ref().map(|failures| failures.latest.fault);
             match result {

@@ -292,9 +292,9 @@ impl GateHandle {
             let latest_start = state.latest_start(&Candidate { lane: self.lane, ticket });
             lane.endpoints.watch(endpoint).zip(failures.recovery_wait(&outlook, latest_start, started))
         });
-        let Some((mut answered, wait)) = watched.filter(|(_, wait)| !wait.is_zero()) else { return };
+        let Some((answered, wait)) = watched.filter(|(_, wait)| !wait.is_zero()) else { return };
         let has_recovered = |sent: &Option<Instant>| *sent > Some(failures.latest_started);
-        let _ = timeout_at((started + wait).into(), answered.wait_for(has_recovered)).await;
+        let _ = timeout_at((started + wait).into(), answered.wait_until(has_recovered)).await;
     }
 
     fn pay_for_retry(&self) -> Price {

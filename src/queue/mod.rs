@@ -36,7 +36,7 @@ use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
 pub use actions::{Action, ActionError, BulkResult, Deed};
 pub use decoded::{Decoded, LARGEST_EXPANDED, Limit, OUTDATED_MARK, with_outdated_marks};
@@ -53,6 +53,7 @@ pub use worker::{QueueWorker, work};
 use crate::config::{QueueSettings, StoreLocation};
 use crate::engine::{Destinations, WallClock};
 use crate::fleet::Fleet;
+use crate::watched::Watched;
 use item::Flow;
 use poller::Waker;
 use seal::Sealer;
@@ -76,7 +77,7 @@ pub struct Queue {
     /// Wakes an upstream's poller.
     wakers: DashMap<String, Arc<Waker>>,
     /// What is paused, as the store last said. Runs that are waiting watch it.
-    holds: watch::Sender<BTreeSet<Hold>>,
+    holds: Watched<BTreeSet<Hold>>,
     intake: Semaphore,
     rng: Mutex<StdRng>,
 }
@@ -108,7 +109,7 @@ impl Queue {
             destinations: ArcSwap::new(destinations),
             running: Mutex::default(),
             wakers: DashMap::new(),
-            holds: watch::Sender::default(),
+            holds: Watched::default(),
             intake: Semaphore::new(INTAKE_BYTES as usize),
             rng: Mutex::new(rng),
         }

@@ -175,12 +175,11 @@ impl<T: Transport> QueueWorker<T> {
 
     /// Ends once a drain or a pause has begun, and no attempt is under way.
     async fn interruption(&self, item: &Item, is_busy: &Cell<bool>) {
-        let (mut holds, own) = (self.queue.holds.subscribe(), item.holds());
+        let (holds, own) = (&self.queue.holds, item.holds());
         // What was published before the item was claimed may be out of date.
         let paused = async {
-            while holds.changed().await.is_ok()
-                && !own.iter().flatten().any(|hold| holds.borrow().contains(hold))
-            {}
+            holds.next_change().await;
+            holds.wait_until(|holds| own.iter().flatten().any(|hold| holds.contains(hold))).await;
         };
         self.draining.run_until_cancelled(paused).await;
         while is_busy.get() {

@@ -71,7 +71,7 @@ impl<T> QueueWorker<T> {
         let holds = store.holds().await?;
         // Every publication wakes every run, so nothing is published while nothing is paused.
         if !holds.is_empty() {
-            queue.holds.send_replace(holds.into_iter().collect());
+            queue.holds.change(|published| *published = holds.into_iter().collect());
         }
         let running = queue.running.lock().clone();
         let mut more = store.reclaim(queue.instance, running, queue.reclaim_policy()).await?

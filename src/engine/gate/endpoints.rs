@@ -2,19 +2,19 @@
 //! serve as its probes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use tokio::sync::watch;
 
 use crate::policy::admission::Applicant;
 use crate::policy::breaker::{Breaker, BreakerSettings, Pass, Signal};
 use crate::policy::identity::Identity;
 use crate::policy::{MOST_SCOPES, SWEEP_INTERVAL};
+use crate::watched::Watched;
 
 struct Endpoint {
     breaker: Breaker,
     /// When the latest call that was answered had been sent.
-    answered: watch::Sender<Option<Instant>>,
+    answered: Arc<Watched<Option<Instant>>>,
     last_failure: Instant,
 }
 
@@ -36,11 +36,11 @@ impl Endpoints {
     pub fn has_failed(&self, endpoint: u64) -> bool {
         self.endpoints
             .get(&endpoint)
-            .is_some_and(|endpoint| *endpoint.answered.borrow() < Some(endpoint.last_failure))
+            .is_some_and(|endpoint| *endpoint.answered.read() < Some(endpoint.last_failure))
     }
 
-    pub fn watch(&self, endpoint: u64) -> Option<watch::Receiver<Option<Instant>>> {
-        Some(self.endpoints.get(&endpoint)?.answered.subscribe())
+    pub fn watch(&self, endpoint: u64) -> Option<Arc<Watched<Option<Instant>>>> {
+        Some(Arc::clone(&self.endpoints.get(&endpoint)?.answered))
     }
 
     pub fn record_send(&mut self, who: &Applicant, now: Instant) -> Option<Pass> {
@@ -50,11 +50,8 @@ impl Endpoints {
     pub fn record_failure(&mut self, endpoint: u64, host: BreakerSettings, now: Instant) {
         if self.endpoints.len() < MOST_SCOPES || self.endpoints.contains_key(&endpoint) {
             let settings = BreakerSettings { failures: None, failure_rate: None, ..host };
-            let new = || Endpoint {
-                breaker: Breaker::new(settings),
-                answered: watch::Sender::new(None),
-                last_failure: now,
-            };
+            let new =
+                || Endpoint { breaker: Breaker::new(settings), answered: Arc::default(), last_failure: now };
             self.endpoints.entry(endpoint).or_insert_with(new).last_failure = now;
         }
     }
@@ -73,15 +70,20 @@ impl Endpoints {
             if let Some(pass) = pass {
                 endpoint.breaker.record(pass, who, signal, now);
             }
-            if answered > *endpoint.answered.borrow() {
-                endpoint.answered.send_replace(answered);
+            if answered > *endpoint.answered.read() {
+                endpoint.answered.change(|latest| *latest = answered);
             }
         }
         if !self.endpoints.is_empty() && self.swept.is_none_or(|swept| now >= swept + SWEEP_INTERVAL) {
             self.swept = Some(now);
             self.endpoints.retain(|_, endpoint| {
                 let settings = endpoint.breaker.settings();
-                now < endpoint.last_failure + settings.hold + settings.max_probe_interval
+                let is_kept = now < endpoint.last_failure + settings.hold + settings.max_probe_interval;
+                // One that is forgotten counts as answered, so that no retry goes on waiting for it.
+                if !is_kept {
+                    endpoint.answered.change(|latest| *latest = Some(now));
+                }
+                is_kept
             });
         }
     }

@@ -24,3 +24,13 @@ fn a_cut_made_just_before_the_trouble_ends_does_not_keep_losing_callers() {
     let lead = survey(&config, None, 1_000_919, 1).unwrap()[0].lead();
     assert!(lead > -10.0, "{lead}");
 }
+
+#[test]
+fn a_world_in_which_many_retries_wake_together_replays_exactly() {
+    let config = Config::parse("defaults", "upstreams.api.url = 'http://api.invalid'").unwrap();
+    let [first, second] = [(); 2].map(|()| {
+        let retryd = &survey(&config, None, 2_000_321, 1).unwrap()[0].retryd;
+        (retryd.served, retryd.calls_per_request)
+    });
+    assert_eq!(first, second);
+}
