@@ -20,6 +20,8 @@ mod simulation;
 mod telemetry;
 #[path = "../../src/transport/mod.rs"]
 mod transport;
+#[path = "../../src/watched.rs"]
+mod watched;
 
 mod decisions;
 mod request;
