@@ -85,11 +85,14 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
             return Ok(Dispatched::Served(self.engine.serve(&request, self.destinations).await));
         };
         self.engine.check_address(target).await.map_err(DispatchError::Forbidden)?;
-        let order_key = order_key(target, call, options)?;
+        let order_key = order_key(target, call, options).await?;
         match stored(&request, queue.find(target, call, options)).await {
             Ok(Some(item)) => return Ok(Dispatched::Queued { item: item.into(), attempts: 0 }),
             // Without the store it is not known whether an earlier run of the caller's job queued this.
-            Err(error) if options.key.is_some() || matches!(error, IntakeError::KeyReused) => {
+            Err(error)
+                if options.key.is_some()
+                    || matches!(error, IntakeError::KeyReused | IntakeError::SenderUnclear) =>
+            {
                 return Err(error.into());
             }
             _ => request.keeps_history = true,

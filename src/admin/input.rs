@@ -8,20 +8,21 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, Query, Request};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
-use serde_json::{Map, Value};
 
 use super::error::ApiError;
 use super::hosts::host_name;
 use crate::policy::Named;
-use crate::policy::condition::text_of;
+use crate::policy::json::Json;
 use crate::queue::{Edit, Filter, NewBody, Snapshot};
 
 pub const READING_TIME: Duration = Duration::from_secs(60);
 const DEFAULT_LIMIT: usize = 50;
 const LARGEST_LIMIT: usize = 1000;
+/// More than any route takes, so that one of them is reported as unknown.
+const MOST_PARAMETERS: usize = 64;
 
 /// Each parameter is taken out as it is read, so that a misspelt filter is an error and not a wider action.
-pub struct Input(Map<String, Value>);
+pub struct Input(BTreeMap<String, Option<String>>);
 
 impl<S: Send + Sync> FromRequest<S> for Input {
     type Rejection = ApiError;
@@ -35,10 +36,15 @@ impl<S: Send + Sync> FromRequest<S> for Input {
             .map_err(|error| ApiError::new(error.status(), error.body_text()))?;
         let mut input: Self = query.into_iter().collect();
         if !body.trim_ascii().is_empty() {
-            let members = serde_json::from_slice::<Map<String, Value>>(&body);
-            input.0.extend(members.map_err(|error| {
-                ApiError::bad_request(format!("the body must be a JSON object: {error}"))
-            })?);
+            let not_object =
+                |why| ApiError::bad_request(format!("the body must be a JSON object, but {why}"));
+            let json = Json::parse(&body).map_err(|why| not_object(why.explanation()))?;
+            if !json.is_object() {
+                return Err(not_object("it is another kind of value"));
+            }
+            input.0.extend(json.children().take(MOST_PARAMETERS).filter_map(|(name, value)| {
+                Some((name?.text().into_owned(), (value.raw() != "null").then(|| value.text().into_owned())))
+            }));
         }
         Ok(input)
     }
@@ -46,15 +52,14 @@ impl<S: Send + Sync> FromRequest<S> for Input {
 
 impl FromIterator<(String, String)> for Input {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name, value.into())).collect())
+        Self(pairs.into_iter().map(|(name, value)| (name, Some(value))).collect())
     }
 }
 
 impl Input {
     /// An empty value counts as none, as a form's blank field does.
     pub fn text(&mut self, name: &str) -> Option<String> {
-        let value = self.0.remove(name).filter(|value| !value.is_null())?;
-        Some(text_of(&value).replace('\0', "")).filter(|text| !text.is_empty())
+        Some(self.0.remove(name)??.replace('\0', "")).filter(|text| !text.is_empty())
     }
 
     pub fn parsed<T: FromStr>(&mut self, name: &str, what: &str) -> Result<Option<T>, ApiError> {
@@ -96,17 +101,16 @@ impl Input {
     }
 
     pub fn edit(&mut self) -> Result<Edit, ApiError> {
-        let headers =
-            self.0.remove("headers").map(serde_json::from_value::<BTreeMap<String, Option<String>>>);
+        let headers = self
+            .0
+            .remove("headers")
+            .flatten()
+            .map(|text| serde_json::from_str::<BTreeMap<String, Option<String>>>(&text));
         let headers = headers
             .transpose()
             .map_err(|_| ApiError::bad_request("`headers` must map names to text, or to null"))?;
         // A body given as an object or a list is meant as JSON.
-        let text = self
-            .0
-            .remove("body")
-            .filter(|body| !body.is_null())
-            .map(|body| text_of(&body).into_owned().into());
+        let text = self.0.remove("body").flatten().map(Bytes::from);
         let binary = self.text("body_base64").map(|text| BASE64_STANDARD.decode(text)).transpose();
         let binary =
             binary.map_err(|error| ApiError::bad_request(format!("`body_base64` is not base64: {error}")))?;

@@ -7,6 +7,7 @@ mod guard;
 mod hosts;
 mod input;
 mod listen;
+mod sessions;
 mod upstreams;
 
 use std::sync::Arc;
@@ -26,11 +27,13 @@ use crate::queue::{Hold, Queue};
 use error::ApiError;
 use guard::User;
 pub use listen::serve;
+pub use sessions::Sessions;
 
 #[derive(Clone)]
 pub struct Admin {
     pub proxy: Arc<Proxy>,
     pub settings: Arc<ArcSwap<config::Admin>>,
+    pub sessions: Arc<Sessions>,
     pub is_on_loopback: bool,
     /// Cancelled at the signal to stop, which may be some time before the listeners close.
     pub stopping: CancellationToken,

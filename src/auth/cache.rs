@@ -111,7 +111,7 @@ impl Token {
             secret,
             obtained: now,
             renew_at: life.map(|life| after(life.mul_f64(RENEW_AFTER))),
-            expires_at: life.map(|life| after(life - (life / 10).min(EXPIRY_MARGIN))),
+            expires_at: life.map(|life| after(usable(life))),
             is_used: AtomicBool::new(false),
         }
     }
@@ -121,8 +121,17 @@ impl Token {
         Self { renew_at: Some(Instant::now() + time), ..Self::new(secret, Duration::ZERO, None) }
     }
 
-    pub fn is_due(age: Duration, life: Option<Duration>) -> bool {
-        life.is_some_and(|life| age >= life.mul_f64(RENEW_AFTER))
+    /// For one whose renewal needs the store as well as its issuer. It is renewed halfway through the time that it
+    /// has left, and even if nobody has used it, so that a fault of the store finds a valid token.
+    pub fn renewed_early(self) -> Self {
+        let halfway =
+            self.expires_at.map(|end| self.obtained + ((end - self.obtained) / 2).max(SHORTEST_LIFE));
+        Self { renew_at: halfway, is_used: AtomicBool::new(true), ..self }
+    }
+
+    /// Whether one of this age can still be sent.
+    pub fn is_valid(age: Duration, life: Option<Duration>) -> bool {
+        life.is_none_or(|life| age + SHORTEST_LIFE < usable(life))
     }
 
     /// What an upstream could quote back.
@@ -132,6 +141,10 @@ impl Token {
             Secret::Aws(keys) => keys.session_token().map(str::as_bytes),
         }
     }
+}
+
+fn usable(life: Duration) -> Duration {
+    life - (life / 10).min(EXPIRY_MARGIN)
 }
 
 impl TokenError {

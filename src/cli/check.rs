@@ -90,7 +90,7 @@ fn print_queue_terms(policy: &Policy, indent: &str, out: &mut impl Write) -> io:
     if delivery.resend_503 && policy.verify.is_none() {
         writeln!(
             out,
-            "{indent}note: a queued write is sent again after a prompt, bare 503, at most {calls} times in all, unless delivery.resend_503 = false"
+            "{indent}note: with delivery.resend_503, a queued write is sent again after a prompt, bare 503, at most {calls} times in all"
         )?;
     }
     if policy.mode != Mode::Direct {
@@ -105,7 +105,7 @@ fn print_queue_terms(policy: &Policy, indent: &str, out: &mut impl Write) -> io:
 
 /// Until the reply's head, upload time aside. Any wait may be one that the upstream or the gate imposes.
 fn worst_time(Policy { retry, timeouts, .. }: &Policy) -> Duration {
-    let repeated = (timeouts.connect + timeouts.attempt).saturating_mul(retry.max_attempts);
+    let repeated = (timeouts.connect + timeouts.patient_attempt).saturating_mul(retry.max_attempts);
     repeated.max(timeouts.sole_attempt).saturating_add(retry.max_wait).min(timeouts.total)
 }
 

@@ -8,6 +8,7 @@ mod demo;
 mod migrate;
 mod mock;
 mod presets;
+mod restored;
 mod run;
 mod simulate;
 mod source;

@@ -13,6 +13,9 @@ use crate::policy::digest::Digest;
 use crate::policy::rate::RateSettings;
 use crate::policy::share::Share;
 
+/// The caller that stands for every request without a token or a certificate.
+const ANONYMOUS: &str = "anonymous";
+
 /// Tokens are looked up by their digest, so the time that a lookup takes tells nothing of any token.
 type TokenDigest = [u8; 32];
 
@@ -35,6 +38,11 @@ impl Caller {
         Self { name: name.to_owned(), upstreams: None, share, rate: None }
     }
 
+    /// Whose its deliveries are. The anonymous caller's are nobody's, as are those from before any was configured.
+    pub fn owner(&self) -> Option<&str> {
+        Some(&*self.name).filter(|name| *name != ANONYMOUS)
+    }
+
     pub fn may_call(&self, upstream: &str) -> bool {
         self.upstreams.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == upstream))
     }
@@ -42,8 +50,19 @@ impl Caller {
     fn read(name: &str, table: &Node, known: &[&str]) -> Result<Self> {
         table.check_name(name)?;
         table.table(&["token", "certificate", "upstreams", "weight", "rate", "burst"])?;
-        if table.get("token").or(table.get("certificate")).is_none() {
-            return Err(table.error("nothing identifies this caller. Give it a `token` or a `certificate`"));
+        match (table.get("token").or(table.get("certificate")), name) {
+            (None, ANONYMOUS) => {}
+            (Some(proof), ANONYMOUS) => {
+                return Err(proof.error(
+                    "`anonymous` stands for requests with no token or certificate. Remove this, or rename the caller",
+                ));
+            }
+            (None, _) => {
+                return Err(
+                    table.error("nothing identifies this caller. Give it a `token` or a `certificate`")
+                );
+            }
+            (Some(_), _) => {}
         }
         let upstream = |node: &Node| match node.text()?.trim() {
             name if known.contains(&name) => Ok(name.to_owned()),
@@ -101,6 +120,14 @@ impl Callers {
         self.by_name.is_empty()
     }
 
+    pub fn anonymous(&self) -> Option<&Arc<Caller>> {
+        self.by_name.get(ANONYMOUS)
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        !self.by_token.is_empty()
+    }
+
     pub fn with_token(&self, token: &[u8]) -> Option<&Arc<Caller>> {
         self.by_token.get(&token_digest(token))
     }
@@ -110,9 +137,10 @@ impl Callers {
         names.iter().find_map(|name| self.by_certificate.get(name))
     }
 
-    /// The owner of a stored delivery.
-    pub fn named(&self, name: &str) -> Arc<Caller> {
-        self.by_name.get(name).cloned().unwrap_or_else(|| Arc::new(Caller::removed(name)))
+    /// The caller of a stored delivery, by its [`Caller::owner`].
+    pub fn owning(&self, owner: Option<&str>) -> Option<Arc<Caller>> {
+        let configured = self.by_name.get(owner.unwrap_or(ANONYMOUS)).cloned();
+        configured.or_else(|| Some(Arc::new(Caller::removed(owner?))))
     }
 }
 
@@ -175,6 +203,10 @@ impl Operators {
 
     pub fn with_token(&self, token: &str) -> Option<&Operator> {
         self.0.get(&token_digest(token.as_bytes()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Operator> {
+        self.0.values()
     }
 
     pub fn named(&self, name: &str) -> Option<&Operator> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use http::HeaderName;
 use http::uri::PathAndQuery;
-use serde_json_path::JsonPath;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::dialect::json_path;
 use super::node::{Node, Result};
 use crate::policy::credentials::{CredentialKind, credential_kind};
+use crate::policy::json::JsonPath;
 use crate::policy::schedule::Schedule;
 
 /// A body is held in memory whole, and must fit in one row.

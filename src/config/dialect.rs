@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use http::HeaderName;
-use serde_json_path::JsonPath;
 
 use super::node::{Node, Result, Value};
 use crate::policy::allowance::{AllowanceHeaders, Amount, Refill, Reset};
 use crate::policy::condition::{Condition, Test};
 use crate::policy::dialect::{Dialect, Rule};
+use crate::policy::json::JsonPath;
 use crate::policy::wait::WaitField;
 
 pub(super) const CONDITION_KEYS: &[&str] = &["status", "header", "json", "body_contains"];
@@ -95,14 +95,6 @@ fn read_parts(parts: &Node) -> Result<Vec<String>> {
 }
 
 pub(super) fn json_path(path: &str, place: &Node) -> Result<JsonPath> {
-    // The parser recurses, and takes exponential time, on nested brackets.
-    if path.matches(['(', '[']).count() > 12 {
-        return Err(place.error("this JSONPath is too involved. Use at most 12 brackets"));
-    }
-    // serde_json_path 0.7.2 panics where a path ends at these points of an escape.
-    if [r"\u", r"\uD", r"\ud"].iter().any(|end| path.trim().ends_with(end)) {
-        return Err(place.error("this JSONPath ends inside an escape. Finish it, and close its quotes"));
-    }
     JsonPath::parse(path.trim()).map_err(|error| {
         place.error(format!("not a JSONPath ({error}). Write one such as \"$.error.code\", in quotes"))
     })

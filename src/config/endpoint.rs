@@ -52,13 +52,16 @@ pub struct Tls {
 }
 
 impl Endpoint {
-    pub(super) fn read(settings: &Node, folder: &Path) -> Result<Self> {
+    pub(super) fn read(settings: &Node, shows_certificate: bool, folder: &Path) -> Result<Self> {
         let url = settings.required("url")?;
         let uri = read_url(url)?;
         if uri.query().is_some() {
             return Err(url.error(NO_QUERY));
         }
-        Self::at(url, &uri, settings.get("tls"), settings, folder)
+        let tls = settings
+            .get("tls")
+            .map(|tls| tls.without(if shows_certificate { &[] } else { &["cert", "key"] }));
+        Self::at(url, &uri, tls.as_ref(), settings, folder)
     }
 
     /// What the hosts of one upstream have in common. Its own name is one that never resolves (RFC 6761).

@@ -7,7 +7,7 @@ use http::header::USER_AGENT;
 use ipnet::IpNet;
 
 use super::auth::{Auth, AwsKeys, AwsSigV4};
-use super::node::{Node, Result, Value};
+use super::node::{Node, Result};
 use super::secrets::Secrets;
 use crate::policy::address::AddressGuard;
 use crate::policy::origin::{HostPattern, Origin};
@@ -90,8 +90,7 @@ impl Hosts {
             if secrets.is_credential(name) {
                 return refuse(value, "this credential", NARROW);
             }
-            let is_variable = matches!(value.value(), Value::Text { value, written } if value != written);
-            if is_variable && USER_AGENT != name.as_str() {
+            if value.is_expanded() && USER_AGENT != name.as_str() {
                 return refuse(value, "this variable", "If it is no secret, write its value out");
             }
         }

@@ -6,7 +6,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 
 use super::node::{Node, Place, Source};
-use super::policy;
+use super::policy::{self, Policy};
+use super::queue::Mode;
 use super::upstream::{OWN_KEYS, ROUTE_KEYS, Route, SHARED_KEYS, Upstream};
 use crate::policy::condition::{Condition, Test};
 use crate::policy::inspect::is_stream;
@@ -61,6 +62,30 @@ pub(super) fn dead_ends(upstream: &Upstream) -> BTreeSet<String> {
         }
     }
     warnings
+}
+
+/// A warning for each `max_age` that outlasts the key which lets a write be sent again.
+pub(super) fn short_lived_keys(upstream: &Upstream) -> BTreeSet<String> {
+    let warning = |route: &Route| {
+        let Policy { idempotency: key, delivery, .. } = &route.policy;
+        let needs_key =
+            !(route.policy.safe_to_repeat || route.policy.read_only) && route.policy.verify.is_none();
+        let (age, lifetime) = (
+            route.settings.get("delivery")?.get("max_age")?,
+            route.settings.get("idempotency")?.get("lifetime")?,
+        );
+        let is_meant =
+            route.policy.mode != Mode::Direct || is_users(age.place()) || is_users(lifetime.place());
+        (key.honored && needs_key && is_meant && key.lifetime < delivery.max_age).then(|| {
+            let problem = format!(
+                "`delivery.max_age` is {age}, but `idempotency.lifetime` is {lifetime}. A write to `{}` that may have \
+                 arrived stops after that, with `key_expired`. Raise the lifetime if the upstream remembers keys longer",
+                upstream.name
+            );
+            if is_users(age.place()) { age } else { lifetime }.error(problem).0
+        })
+    };
+    upstream.all_routes().filter_map(|route| warning(route)).collect()
 }
 
 fn is_users(place: &Place) -> bool {

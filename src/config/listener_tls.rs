@@ -3,15 +3,39 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::PrivateKeyDer;
-use rustls::server::WebPkiClientVerifier;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{Error, RootCertStore, ServerConfig};
 
 use super::node::{Node, Result};
 use super::tls::{provider, read_pem};
 
+pub struct ListenerTls {
+    pub config: Arc<ServerConfig>,
+    /// Present with a `client_ca`.
+    verifier: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+impl ListenerTls {
+    pub fn requires_certificate(&self) -> bool {
+        self.verifier.as_ref().is_some_and(|verifier| verifier.client_auth_mandatory())
+    }
+
+    /// Whether a handshake would accept this chain now.
+    pub fn verify(&self, chain: &[CertificateDer<'_>]) -> std::result::Result<(), Error> {
+        match (&self.verifier, chain) {
+            (Some(verifier), [own, issuers @ ..]) => {
+                verifier.verify_client_cert(own, issuers, UnixTime::now()).map(drop)
+            }
+            _ if self.requires_certificate() => Err(Error::NoCertificatesPresented),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// `admits_without_certificate` is for a port that checks each request itself, and so can say what is missing.
-pub(super) fn read(tls: &Node, folder: &Path, admits_without_certificate: bool) -> Result<Arc<ServerConfig>> {
+pub(super) fn read(tls: &Node, folder: &Path, admits_without_certificate: bool) -> Result<Arc<ListenerTls>> {
     tls.table(&["cert", "key", "client_ca"])?;
     let (cert, key) = (tls.required("cert")?, tls.required("key")?);
     let verifier = tls.optional("client_ca", |ca| {
@@ -30,7 +54,7 @@ pub(super) fn read(tls: &Node, folder: &Path, admits_without_certificate: bool) 
     let mut config = ServerConfig::builder_with_provider(Arc::new(provider()))
         .with_safe_default_protocol_versions()
         .map_err(|error| tls.error(error))?
-        .with_client_cert_verifier(verifier.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
+        .with_client_cert_verifier(verifier.clone().unwrap_or_else(WebPkiClientVerifier::no_client_auth))
         .with_single_cert(chain, private_key)
         .map_err(|error| match error {
             Error::InvalidCertificate(fault) => {
@@ -42,5 +66,9 @@ pub(super) fn read(tls: &Node, folder: &Path, admits_without_certificate: bool) 
             error => key.error(format!("{key} is not a usable key: {error}")),
         })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+    // A resumed session shows no certificate, so a client that has renewed its own would still be known by the old.
+    if verifier.is_some() {
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+    }
+    Ok(Arc::new(ListenerTls { config: Arc::new(config), verifier }))
 }

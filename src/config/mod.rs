@@ -41,6 +41,7 @@ pub use delivery::{KeyScope, OnStuck, OrderBy};
 pub use endpoint::{Endpoint, Protocol};
 pub use gate::{GateSettings, Limits};
 pub use hosts::Hosts;
+pub use listener_tls::ListenerTls;
 use node::Result;
 pub use node::{ConfigError, Node, Place, Source, Value};
 pub use peek::{admin_key, store_file};
@@ -48,12 +49,12 @@ pub use policy::{Policy, ScopePart, StreamHold, ThrottleScope, Timeouts};
 pub use postgres::PostgresSettings;
 pub use preset::Preset;
 pub use process::{
-    Admin, CacheLimits, Log, LogFormat, LoggedRequests, ServerLimits, Shutdown, SpoolLimits, Tracing,
+    Admin, AllowedOrigins, CacheLimits, Log, LogFormat, LoggedRequests, ServerLimits, Shutdown, SpoolLimits,
+    Tracing,
 };
 pub use queue::{Mode, QueueSettings, StoreLocation};
 pub use read::{parse_duration, suggestion};
 pub use recourse::{Assignment, Fallback, LONGEST_CHAIN, Verify};
-pub use sdk::Sdk;
 pub use secrets::{Field, RESERVED_HEADERS, Secrets, URL_COMPONENT, without_scheme};
 pub use template::{Piece, Template};
 pub use tls::{AdminTrust, is_ca_used_as_server};
@@ -87,10 +88,14 @@ pub struct Config {
     pub cache: CacheLimits,
     pub server: ServerLimits,
     /// For all the ports that callers use.
-    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub tls: Option<Arc<ListenerTls>>,
+    /// The web pages that may use those ports.
+    pub allow_origins: AllowedOrigins,
     pub callers: Arc<Callers>,
     pub admin: Admin,
     pub queue: Option<QueueSettings>,
+    /// Keeps refresh tokens while the queue is off.
+    pub token_store: Option<QueueSettings>,
     pub upstreams: Vec<Arc<Upstream>>,
     pub provenance: Provenance,
 }
@@ -147,7 +152,7 @@ impl Config {
             entries.iter().map(|(name, own)| Upstream::read(name, own, defaults, folder).map(Arc::new));
         let names: Vec<_> = entries.iter().map(|(name, _)| name.as_str()).collect();
         let (server, callers) = (root.required("server")?, Callers::read(&root, &names)?);
-        let config = Self {
+        let mut config = Self {
             listen: root.required("listen")?.address()?,
             workers: root.optional("workers", |workers| workers.number(1..=1024))?,
             log: Log::read(root.required("log")?)?,
@@ -157,33 +162,73 @@ impl Config {
             cache: CacheLimits::read(root.required("cache")?)?,
             server: ServerLimits::read(server)?,
             tls: server.optional("tls", |tls| listener_tls::read(tls, folder, !callers.is_empty()))?,
+            allow_origins: AllowedOrigins::read(server)?,
             callers: Arc::new(callers),
             admin: Admin::read(root.required("admin")?, folder)?,
             queue: user.optional("queue", |_| QueueSettings::read(root.required("queue")?, folder))?,
+            token_store: None,
             upstreams: upstreams.collect::<Result<_>>()?,
             provenance: Provenance::read(&root, user.get("queue").is_some(), folder),
         };
+        if config.queue.is_none() && config.upstreams.iter().any(|upstream| upstream.has_refresh_token()) {
+            // systemd names the one folder that a service may write to.
+            let state =
+                std::env::var_os("STATE_DIRECTORY").and_then(|list| std::env::split_paths(&list).next());
+            config.token_store =
+                Some(QueueSettings::read(root.required("queue")?, state.as_deref().unwrap_or(folder))?);
+        }
         check_distinct_ports(&root, entries)?;
         config.admin.operators.check_apart_from(&config.callers, root.required("admin")?)?;
         config.check_shared_circuits()?;
         config.check_modes()?;
         config.check_notify_targets()?;
         recourse::check_fallbacks(&config.upstreams)?;
+        config.check_exposure(&config.ports())?;
         Ok(config)
     }
 
     /// What is valid, but may not be what was meant.
     pub fn warnings(&self) -> impl Iterator<Item = ConfigError> {
-        let is_exposed = !self.callers.is_empty() && self.tls.is_none() && !self.listen.ip().is_loopback();
+        let is_exposed = self.callers.has_tokens() && self.tls.is_none() && !is_loopback(self.listen);
         let exposed = "callers' tokens reach `listen` unencrypted. Add [server.tls], unless TLS ends in front of retryd";
         is_exposed.then(|| ConfigError(exposed.to_owned())).into_iter().chain(self.upstreams.iter().flat_map(
             |upstream| {
-                upstream
-                    .warnings(self.queue.is_some())
-                    .chain(recourse::barred_fallbacks(upstream, &self.callers))
-                    .chain(lint::dead_ends(upstream).into_iter().map(ConfigError))
+                let short_keys = self.queue.iter().flat_map(|_| lint::short_lived_keys(upstream));
+                let lints = lint::dead_ends(upstream).into_iter().chain(short_keys).map(ConfigError);
+                recourse::barred_fallbacks(upstream, &self.callers).into_iter().chain(lints)
             },
         ))
+    }
+
+    /// Those that callers use, each with its upstream if it has only one.
+    pub fn ports(&self) -> Vec<(SocketAddr, Option<String>)> {
+        let own = self
+            .upstreams
+            .iter()
+            .filter_map(|upstream| Some((upstream.listen?, Some(upstream.name.clone()))));
+        [(self.listen, None)].into_iter().chain(own).collect()
+    }
+
+    /// Refuses to lend credentials to a whole network unasked. After a reload, `ports` are those that are still bound.
+    pub fn check_exposure(&self, ports: &[(SocketAddr, Option<String>)]) -> Result<()> {
+        if !self.callers.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.requires_certificate()) {
+            return Ok(());
+        }
+        let by_name =
+            |name: &str| self.upstreams.iter().find(|upstream| upstream.name == name).map(Arc::as_ref);
+        for (address, only) in ports.iter().filter(|(address, _)| !is_loopback(*address)) {
+            let mut reached = self
+                .upstreams
+                .iter()
+                .filter(|upstream| only.as_ref().is_none_or(|only| *only == upstream.name));
+            if let Some(upstream) = reached.find(|upstream| upstream.lends_credentials(&by_name)) {
+                return Err(upstream.default_route.settings.error(format!(
+                    "anyone who reaches {address} could use its credentials. Name who may, as in [callers.NAME] with a \
+                     `token`, or add [callers.anonymous] to admit everyone, or listen on 127.0.0.1"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn check_modes(&self) -> Result<()> {
@@ -251,4 +296,8 @@ fn check_distinct_ports(root: &Node, upstreams: &[(String, Node)]) -> Result<()>
         }
     }
     Ok(())
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }

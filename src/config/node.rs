@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::expand::expand;
+use crate::policy::digest::Digest;
 
 const ADDING: [&str; 4] = ["rules", "waits", "allowances", "credentials"];
 
@@ -107,6 +108,28 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Table(entries) = self.value() else { return None };
         entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let Value::Table(entries) = self.value() else { return self.clone() };
+        let kept = entries.iter().filter(|(key, _)| !keys.contains(&key.as_str()));
+        Self::new(Value::Table(kept.cloned().collect()), self.place().clone())
+    }
+
+    /// Whether it comes from a variable or a file, as secrets do.
+    pub fn is_expanded(&self) -> bool {
+        matches!(self.value(), Value::Text { value, written } if value != written)
+    }
+
+    /// Equal for equal values, wherever and however they were written.
+    pub fn digest(&self, digest: Digest) -> Digest {
+        match self.value() {
+            Value::Text { value, .. } | Value::Literal(value) => digest.with(value),
+            Value::List(items) => items.iter().fold(digest, |digest, item| item.digest(digest)),
+            Value::Table(entries) => {
+                entries.iter().fold(digest, |digest, (key, node)| node.digest(digest.with(key)))
+            }
+        }
     }
 
     /// This node with other built-in values. Those that a user or a preset wrote stay.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::HeaderName;
-use serde_json_path::JsonPath;
 
 use super::delivery::Delivery;
 use super::dialect::{json_path, read_dialect};
@@ -14,6 +13,7 @@ use super::sdk::Sdk;
 use crate::policy::Priority;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::dialect::Dialect;
+use crate::policy::json::JsonPath;
 
 pub(super) const KEYS: &[&str] = &[
     "retry",
@@ -76,6 +76,9 @@ pub struct Timeouts {
     /// The attempt timeout of a write that could not be repeated. Cutting it short gains no retry, so it is
     /// `total` unless `attempt` was set or time must be left for `verify`.
     pub sole_attempt: Duration,
+    /// That of a call to an endpoint which is not known to be quick. It may only be slow, so this is `total` unless
+    /// `attempt` was set.
+    pub patient_attempt: Duration,
     pub total: Duration,
     pub idle: Duration,
 }
@@ -99,8 +102,6 @@ pub enum ScopePart {
     Segment(String),
     Header(HeaderName),
     Json(JsonPath),
-    /// A path such as `$.model`, which needs only the top of a body to be parsed.
-    JsonMember(String),
     Form(String),
     /// Keeps apart routes whose scopes would otherwise be the same.
     Bucket(String),
@@ -175,6 +176,7 @@ fn read_timeouts(timeouts: &Node, verifies: bool) -> Result<Timeouts> {
         connect: read("connect")?,
         attempt: read("attempt")?,
         sole_attempt: read(if attempt_is_set || verifies { "attempt" } else { "total" })?,
+        patient_attempt: read(if attempt_is_set { "attempt" } else { "total" })?,
         total: read("total")?,
         idle: read("idle")?,
     })
@@ -209,13 +211,6 @@ fn read_scope_part(part: &Node) -> Result<ScopePart> {
             Some(ScopePart::Segment(name.trim().to_owned()))
         }
         Some(("header", name)) => name.trim().parse().ok().map(ScopePart::Header),
-        Some(("json", path))
-            if let Some(name) = path.strip_prefix("$.")
-                && !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_') =>
-        {
-            Some(ScopePart::JsonMember(name.to_owned()))
-        }
         Some(("json", path)) => json_path(path, part).ok().map(ScopePart::Json),
         Some(("form", name)) if !name.trim().is_empty() => Some(ScopePart::Form(name.trim().to_owned())),
         Some(("bucket", name)) => Some(ScopePart::Bucket(name.trim().to_owned())),

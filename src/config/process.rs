@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Authority;
-use rustls::ServerConfig;
 use strum::{IntoStaticStr, VariantArray};
+use url::Url;
 
 use super::access::Operators;
 use super::endpoint::Endpoint;
-use super::listener_tls;
+use super::listener_tls::{self, ListenerTls};
 use super::node::{Node, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -130,7 +130,14 @@ pub struct ServerLimits {
 
 impl ServerLimits {
     pub(super) fn read(server: &Node) -> Result<Self> {
-        server.table(&["header_timeout", "idle", "max_connections", "max_header_size", "tls"])?;
+        server.table(&[
+            "header_timeout",
+            "idle",
+            "max_connections",
+            "max_header_size",
+            "tls",
+            "allow_origins",
+        ])?;
         let header_size = server.required("max_header_size")?;
         let max_header_size =
             u32::try_from(header_size.size()?).ok().filter(|size| (1 << 10..=1 << 18).contains(size));
@@ -144,12 +151,38 @@ impl ServerLimits {
     }
 }
 
+/// `server.allow_origins`, each as a browser writes it.
+#[derive(Clone, Default)]
+pub struct AllowedOrigins(Vec<String>);
+
+impl AllowedOrigins {
+    pub(super) fn read(server: &Node) -> Result<Self> {
+        let what = "a page's origin, such as \"http://localhost:3000\", with no path and no `*`";
+        let origin = |text: &str| {
+            let url =
+                Url::parse(text).ok().filter(|url| matches!(url.path(), "" | "/") && !text.contains('*'))?;
+            origin_of(&url)
+        };
+        server.each("allow_origins", |node| node.parsed(what, origin)).map(Self)
+    }
+
+    /// `page` is an origin or a whole URL.
+    pub fn allow(&self, page: &str) -> bool {
+        Url::parse(page).ok().as_ref().and_then(origin_of).is_some_and(|origin| self.0.contains(&origin))
+    }
+}
+
+/// Also for a scheme such as `chrome-extension`, of which `Url::origin` knows nothing.
+fn origin_of(url: &Url) -> Option<String> {
+    url.has_host().then(|| format!("{}://{}", url.scheme(), url.authority()))
+}
+
 #[derive(Clone)]
 pub struct Admin {
     pub listen: SocketAddr,
     pub metrics_listen: Option<SocketAddr>,
     pub operators: Operators,
-    pub tls: Option<Arc<ServerConfig>>,
+    pub tls: Option<Arc<ListenerTls>>,
     /// Names by which the port is reached, beside loopback's.
     pub hosts: Vec<String>,
 }

@@ -59,6 +59,7 @@ pub struct Fallback {
 }
 
 /// A new value for one field of a JSON body.
+#[derive(Clone)]
 pub struct Assignment {
     pub path: Vec<Step>,
     /// As JSON.
@@ -66,40 +67,16 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    pub fn member(&self) -> Option<&str> {
+        if let Step::Member(name) = self.path.last()? { Some(name) } else { None }
+    }
+
     fn read((path, value): &(String, Node)) -> Result<Self> {
-        json_path(path, value)?;
-        let path = steps(path.trim().trim_start_matches('$')).filter(|steps| !steps.is_empty()).ok_or_else(
-            || value.error("`set` needs the path of one field, such as \"$.model\" or \"$.tools[0]['a b']\""),
-        )?;
+        let path = json_path(path, value)?.steps().filter(|steps| !steps.is_empty()).ok_or_else(|| {
+            value.error("`set` needs the path of one field, such as \"$.model\" or \"$.tools[0]['a b']\"")
+        })?;
         Ok(Self { path, value: json_of(value).to_string() })
     }
-}
-
-/// For what follows the `$` of a valid JSONPath. `None` if it has more than plain names and indexes.
-fn steps(mut rest: &str) -> Option<Vec<Step>> {
-    let mut steps = Vec::new();
-    while !rest.is_empty() {
-        let (step, after) = if let Some(dotted) = rest.strip_prefix('.') {
-            let (name, after) = dotted.split_at(dotted.find(['.', '[']).unwrap_or(dotted.len()));
-            (
-                Step::Member(
-                    Some(name).filter(|name| !name.is_empty() && !name.contains(['*', ' ']))?.to_owned(),
-                ),
-                after,
-            )
-        } else if let Some(quote) =
-            rest.strip_prefix('[')?.chars().next().filter(|quote| matches!(quote, '\'' | '"'))
-        {
-            let (name, after) = rest.get(2..)?.split_once(quote).filter(|(name, _)| !name.contains('\\'))?;
-            (Step::Member(name.to_owned()), after.strip_prefix(']')?)
-        } else {
-            let (index, after) = rest.get(1..)?.split_once(']')?;
-            (Step::Index(index.parse().ok()?), after)
-        };
-        steps.push(step);
-        rest = after;
-    }
-    Some(steps)
 }
 
 impl Fallback {

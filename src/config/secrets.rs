@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::auth::Auth;
 use super::node::{Node, Result};
 use crate::policy::credentials::looks_like_credential;
+use crate::policy::digest::Digest;
 use crate::policy::query;
 
 /// Everything but the unreserved characters of RFC 3986.
@@ -64,6 +66,10 @@ pub struct Secrets {
     pub auth: Option<Arc<Auth>>,
     /// One of those three is a credential, so every caller uses the same account.
     pub supplies_credential: bool,
+    /// One of them is a credential or a signing secret, or comes from a variable and so may be.
+    pub has_secret: bool,
+    /// Equal for equal `headers`, `query` and `auth`.
+    pub id: u64,
     /// Where callers put their own credentials.
     pub credentials: Vec<Field>,
     /// Tells tenants apart, in place of the credentials.
@@ -80,8 +86,11 @@ impl Secrets {
         let mut credentials = settings.each("credentials", read_field)?;
         credentials.extend(USUAL_HEADERS.map(|name| Field::Header(HeaderName::from_static(name))));
         credentials.extend(USUAL_PARAMETERS.map(|name| Field::Query(name.to_owned())));
+        let added = ["headers", "query", "auth"].into_iter().filter_map(|key| settings.get(key));
         let mut secrets = Self {
             supplies_credential: false,
+            has_secret: false,
+            id: added.fold(Digest::default(), |digest, node| node.digest(digest)).finish(),
             headers: read_headers(settings.get("headers"))?,
             query: query.collect::<Result<_>>()?,
             auth: settings.optional("auth", |auth| Auth::read(auth, settings, folder))?.map(Arc::new),
@@ -96,6 +105,10 @@ impl Secrets {
         let supplies_credential = secrets.supplied_credentials().next().is_some()
             || secrets.auth_headers().contains(&http::header::AUTHORIZATION);
         secrets.supplies_credential = supplies_credential;
+        let mut values = settings.entries_of("headers")?.iter().chain(settings.entries_of("query")?);
+        secrets.has_secret = supplies_credential
+            || matches!(secrets.auth.as_deref(), Some(Auth::StandardWebhooks(own)) if !own.is_empty())
+            || values.any(|(name, value)| value.is_expanded() && USER_AGENT != name.as_str());
         Ok(secrets)
     }
 
@@ -106,8 +119,14 @@ impl Secrets {
             query: Vec::new(),
             auth: None,
             supplies_credential: false,
+            has_secret: false,
+            id: 0,
             ..self.clone()
         }
+    }
+
+    pub fn adds_any(&self) -> bool {
+        !self.headers.is_empty() || !self.query.is_empty() || self.auth.is_some()
     }
 
     /// The values of the configured headers and parameters that are credentials, without a scheme such as `Bearer`.
@@ -155,6 +174,11 @@ impl Secrets {
     /// Whether `credentials` has a header or a parameter of this name.
     pub fn lists(&self, name: &str) -> bool {
         self.credentials.iter().any(|field| field.name().eq_ignore_ascii_case(name))
+    }
+
+    /// Whether that or `query` has it.
+    pub fn names_credential(&self, name: &str) -> bool {
+        self.lists(name) || self.query.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
     }
 
     /// A caller's query without the parameters that the configured ones replace.

@@ -2,10 +2,10 @@
 
 use http::HeaderName;
 use http::uri::PathAndQuery;
-use serde_json_path::JsonPath;
 
 use super::dialect::json_path;
 use super::node::{Node, Result};
+use crate::policy::json::JsonPath;
 
 const PLACEHOLDERS: &str = "{$.json.path}, {query.NAME}, {form.NAME}, {header.NAME}, {path} or {path.N}";
 

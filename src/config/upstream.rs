@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
 use http::{HeaderMap, HeaderName, Method};
-use serde_json::Value;
 
 use super::dialect::read_condition;
 use super::endpoint::{Endpoint, Protocol, read_pool};
 use super::gate::GateSettings;
 use super::hosts::Hosts;
-use super::node::{ConfigError, Node, Place, Result, Source};
+use super::node::{Node, Place, Result, Source};
 use super::policy::{self, Policy};
 use super::preset::Preset;
 use super::secrets::Secrets;
 use crate::policy::condition::Condition;
+use crate::policy::json::Json;
+use crate::policy::mask::secret_segments;
 
 pub(super) const SHARED_KEYS: &[&str] = &["protocol", "pool", "circuit", "budget", "limits"];
 pub(super) const OWN_KEYS: &[&str] = &[
@@ -60,6 +61,8 @@ pub struct Route {
     /// With `hosts`, only a template for the endpoints that requests name.
     pub endpoint: Arc<Endpoint>,
     pub secrets: Arc<Secrets>,
+    /// Whoever can send it a request acts with a secret of the configuration's.
+    pub lends_credentials: bool,
     pub policy: Policy,
     /// The merged layers that the rest was read from.
     pub settings: Node,
@@ -71,12 +74,16 @@ impl Route {
         method: &Method,
         path: &str,
         headers: &HeaderMap,
-        body: impl Fn() -> Option<&'a Value>,
+        body: impl Fn() -> Option<Json<'a>>,
     ) -> bool {
-        let head_matches =
-            |matcher: &Matcher| matcher.matches(method, path) && matcher.condition.headers_match(headers);
-        self.matchers.iter().all(head_matches)
+        self.head_matches(method, path, headers)
             && self.matchers.iter().all(|matcher| matcher.condition.json_matches(&body))
+    }
+
+    pub fn head_matches(&self, method: &Method, path: &str, headers: &HeaderMap) -> bool {
+        self.matchers
+            .iter()
+            .all(|matcher| matcher.matches(method, path) && matcher.condition.headers_match(headers))
     }
 
     pub fn tests_body(&self) -> bool {
@@ -160,7 +167,7 @@ impl Upstream {
         let hosts = Hosts::read(own, &settings)?;
         let endpoint = Arc::new(match &hosts {
             Some(hosts) => Endpoint::template(&settings, &hosts.guard, folder)?,
-            None => Endpoint::read(&settings, folder)?,
+            None => Endpoint::read(&settings, true, folder)?,
         });
         let secrets = Arc::new(Secrets::read(&settings, folder)?);
         hosts.iter().try_for_each(|hosts| hosts.check_secrets(&secrets, &settings))?;
@@ -187,33 +194,17 @@ impl Upstream {
         })
     }
 
-    pub(super) fn warnings(&self, has_store: bool) -> impl Iterator<Item = ConfigError> {
-        let refresh_token =
-            self.default_route.settings.get("auth").and_then(|auth| auth.get("refresh_token"));
-        let unstored = refresh_token.filter(|_| !has_store).map(|token| {
-            token.error(
-                "without a store, a restart loses any newer refresh token that the provider has given, and goes back \
-                 to this one, which the provider may no longer accept. Add a [queue] table to keep it",
-            )
-        });
-        unstored.into_iter().chain(self.unstated_origins())
+    /// Its own, or a fallback's.
+    pub fn lends_credentials<'a>(&self, by_name: &impl Fn(&str) -> Option<&'a Self>) -> bool {
+        self.all_routes().any(|route| {
+            let mut fallbacks =
+                route.policy.fallback.iter().filter_map(|fallback| by_name(&fallback.upstream));
+            route.lends_credentials || fallbacks.any(|next| next.lends_credentials(by_name))
+        })
     }
 
-    /// One for each route that sends the upstream's `headers` and `query` to another origin without saying so.
-    fn unstated_origins(&self) -> impl Iterator<Item = ConfigError> {
-        self.routes.iter().filter(|route| !route.is_overlap()).filter_map(|route| {
-            let Route { endpoint, secrets, settings, .. } = &**route;
-            let has_any = !secrets.headers.is_empty() || !secrets.query.is_empty();
-            let is_unstated = has_any
-                && !endpoint.has_origin_of(&self.default_route.endpoint)
-                && settings.get("send_credentials").is_none();
-            Some(settings.get("url").filter(|_| is_unstated)?.error(format!(
-                "this route sends the `headers` and `query` of `{}` to another origin, {}. \
-                 Add `send_credentials = true` to it if that is meant, or `false` if not",
-                self.name,
-                endpoint.url_origin()
-            )))
-        })
+    pub(super) fn has_refresh_token(&self) -> bool {
+        self.default_route.settings.get("auth").and_then(|auth| auth.get("refresh_token")).is_some()
     }
 
     /// For a setting that sends requests here, and has no host to name.
@@ -229,6 +220,10 @@ impl Upstream {
     pub fn all_routes(&self) -> impl Iterator<Item = &Arc<Route>> {
         self.routes.iter().chain([&self.default_route])
     }
+}
+
+fn has_certificate(settings: &Node) -> bool {
+    settings.get("tls").and_then(|tls| tls.get("cert")).is_some()
 }
 
 fn routes_of(layer: Option<&Node>) -> impl Iterator<Item = Option<&Node>> {
@@ -255,22 +250,29 @@ impl Layers<'_> {
         let name = settings
             .optional("name", |name| name.check_name(name.text()?).and(name.text().map(str::to_owned)))?;
         let has_hosts = self.upstream.get("hosts").is_some();
+        let sends_credentials = settings.optional("send_credentials", Node::flag)?;
         let endpoint = match has_hosts || settings.required("url")?.is(self.settings.required("url")?) {
             true => Arc::clone(&self.endpoint),
-            false => Arc::new(Endpoint::read(&settings, self.folder)?),
+            false => Arc::new(Endpoint::read(&settings, sends_credentials != Some(false), self.folder)?),
         };
         let name = name.unwrap_or_else(|| DEFAULT_ROUTE.to_owned());
-        let secrets = match settings.optional("send_credentials", Node::flag)? {
+        let secrets = match sends_credentials {
             Some(false) => Arc::new(self.secrets.withheld()),
-            None if self.secrets.auth.is_some() && !endpoint.has_origin_of(&self.endpoint) => {
+            None if (self.secrets.adds_any() || has_certificate(&settings))
+                && !endpoint.has_origin_of(&self.endpoint) =>
+            {
                 return Err(settings.required("url")?.error(
                     "this route leads to another origin. Add `send_credentials = true` to it if that origin \
-                     is meant to get the upstream's `auth`, or `false` if not",
+                     is meant to get the upstream's `headers`, `query`, `auth` and `tls.cert`, or `false` if not",
                 ));
             }
             Some(true) | None => Arc::clone(&self.secrets),
         };
-        Ok(Arc::new(Route { name, matchers, endpoint, secrets, policy: Policy::read(&settings)?, settings }))
+        let lends_credentials = secrets.has_secret
+            || (has_certificate(&settings) && sends_credentials != Some(false))
+            || secret_segments(&endpoint.base_path).any(|(_, is_secret)| is_secret);
+        let policy = Policy::read(&settings)?;
+        Ok(Arc::new(Route { name, matchers, endpoint, secrets, lends_credentials, policy, settings }))
     }
 }
 

@@ -49,7 +49,7 @@ impl Provenance {
         let is_reloaded = matches!(
             key[..],
             ["upstreams" | "defaults" | "callers", ..]
-                | ["server", "tls", ..]
+                | ["server", "tls" | "allow_origins", ..]
                 | ["admin", "token" | "operators" | "hosts" | "tls", ..]
         );
         if !is_reloaded || matches!(key[..], ["upstreams", _, "listen"]) {

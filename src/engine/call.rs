@@ -1,20 +1,22 @@
 //! A request as the engine holds it, and as it goes out on each attempt.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use percent_encoding::percent_decode_str;
-use serde_json::value::RawValue;
 
 use super::Target;
 use super::gate::RequestKey;
-use crate::config::{Caller, Field, Policy, Route, ScopePart, Secrets, SigningSecret, ThrottleScope};
+use crate::config::{
+    Caller, Endpoint, Field, Policy, Route, ScopePart, Secrets, SigningSecret, ThrottleScope,
+};
 use crate::policy::credentials::{CredentialKind, credential_kind};
 use crate::policy::digest::Digest;
 use crate::policy::identity::{self, Identity};
+use crate::policy::json::{Json, Unreadable};
 use crate::policy::limiter::Scope;
 use crate::policy::origin::Origin;
 use crate::policy::query;
@@ -26,6 +28,8 @@ use crate::transport::{Cause, Failure, Payload, Spelling, Upload};
 
 /// How much of a body tells one request from another.
 const FINGERPRINTED_BYTES: usize = 16 * 1024;
+/// As large as the largest request that model APIs take.
+pub const LARGEST_READ_BODY: u64 = 32 << 20;
 
 #[derive(Clone, Default)]
 pub struct Call {
@@ -57,6 +61,10 @@ impl Call {
         self.caller.as_ref().map(|caller| caller.name.as_str())
     }
 
+    pub fn owner(&self) -> Option<&str> {
+        self.caller.as_ref()?.owner()
+    }
+
     pub fn subject<'a>(&'a self, target: &'a Target) -> Subject<'a> {
         Subject {
             route: Some(&target.metrics),
@@ -85,13 +93,25 @@ impl Call {
     }
 
     /// The body, if it is JSON and small enough to be in memory.
-    pub fn json(&self) -> Option<serde_json::Value> {
-        serde_json::from_slice(self.payload.in_memory()?).ok()
+    pub fn json(&self) -> Option<Json<'_>> {
+        Json::parse(self.payload.in_memory()?).ok()
     }
 
-    fn json_member(&self, name: &str) -> Option<serde_json::Value> {
-        let members: BTreeMap<String, &RawValue> = serde_json::from_slice(self.payload.in_memory()?).ok()?;
-        serde_json::from_str(members.get(name)?.get()).ok()
+    /// The whole body, to be read as JSON. A large one should be read in [`Self::inspect`].
+    pub fn plain_body(&self, limit: u64) -> Result<Cow<'_, [u8]>, Unreadable> {
+        if self.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+            return Err(Unreadable::Compressed);
+        }
+        self.payload.whole(limit).ok_or(Unreadable::TooLarge)
+    }
+
+    /// Has `read` look at the request, where a large body holds up no other.
+    pub async fn inspect<R: Send + 'static>(&self, read: impl FnOnce(&Self) -> R + Send + 'static) -> R {
+        if !self.payload.is_large() {
+            return read(self);
+        }
+        let call = Box::new(self.clone());
+        self.payload.aside(move || read(&call)).await
     }
 
     pub fn is_form(&self) -> bool {
@@ -127,12 +147,13 @@ impl Call {
     }
 
     pub(super) fn key(&self, route: &Route) -> RequestKey {
-        let tenant = self.tenant(&route.secrets);
+        let identity = self.identity(route);
+        RequestKey { identity, scope: self.scope(&route.policy, identity.tenant) }
+    }
+
+    pub(super) fn identity(&self, route: &Route) -> Identity {
         let endpoint = identity::endpoint(self.method.as_str(), self.path());
-        RequestKey {
-            identity: Identity { tenant, endpoint, fingerprint: 0 },
-            scope: self.scope(&route.policy, tenant),
-        }
+        Identity { tenant: self.tenant(&route.secrets), endpoint, fingerprint: 0 }
     }
 
     /// If nothing that the configuration knows of says who is calling, what looks like a credential does.
@@ -188,12 +209,9 @@ impl Call {
             ScopePart::Form(name) => {
                 digest.with(self.form().and_then(|form| query::only_value(form, name)).unwrap_or_default())
             }
-            ScopePart::JsonMember(name) => {
-                digest.with(self.json_member(name).map(|value| value.to_string()).unwrap_or_default())
-            }
             ScopePart::Json(path) => {
-                let found = self.json().and_then(|body| path.query(&body).first().map(ToString::to_string));
-                digest.with(found.unwrap_or_default())
+                let found = self.json().and_then(|body| path.first(body));
+                digest.with(found.map(Json::text).unwrap_or_default().as_bytes())
             }
         });
         Some(Scope { key: key.finish(), is_stated: true })
@@ -217,12 +235,12 @@ impl Call {
     /// never part of what is kept.
     pub(super) fn prepare(
         &self,
-        target: &Target,
+        Target { route, endpoint, .. }: &Target,
+        secrets: &Secrets,
         generated_key: Option<&HeaderValue>,
         body: Upload,
     ) -> Result<Request<Upload>, Failure> {
-        let (Target { route, endpoint, .. }, secrets) = (target, &target.route.secrets);
-        let uri = Uri::from_maybe_shared(Bytes::from(self.full_target(target)));
+        let uri = Uri::from_maybe_shared(Bytes::from(self.full_target(endpoint, secrets)));
         let mut request = Request::new(body);
         *request.uri_mut() = uri.map_err(|error| Failure::not_sent(Cause::Caller, error))?;
         *request.method_mut() = self.method.clone();
@@ -251,8 +269,15 @@ impl Call {
         Ok(request)
     }
 
-    fn full_target(&self, Target { route, endpoint, .. }: &Target) -> String {
-        let secrets = &route.secrets;
+    /// For `/` at the endpoint's host, with nothing of the configuration's.
+    pub(super) fn bare_request(&self, endpoint: &Endpoint) -> Request<Upload> {
+        let mut request = Request::new(self.payload.upload().0);
+        *request.method_mut() = self.method.clone();
+        request.headers_mut().insert(HOST, endpoint.host_header.clone());
+        request
+    }
+
+    fn full_target(&self, endpoint: &Endpoint, secrets: &Secrets) -> String {
         let base = if endpoint.base_path.is_empty() && !self.target.starts_with('/') {
             "/"
         } else {
@@ -283,7 +308,7 @@ pub fn has_dot_segment(path: &str) -> bool {
     if memchr::memchr2(b'.', b'%', path.as_bytes()).is_none() {
         return false;
     }
-    let decoded: std::borrow::Cow<'_, [u8]> = percent_decode_str(path).into();
+    let decoded: Cow<'_, [u8]> = percent_decode_str(path).into();
     let mut names = decoded
         .split(|byte| matches!(byte, b'/' | b'\\'))
         .filter_map(|segment| segment.split(|byte| *byte == b';').next());

@@ -49,7 +49,10 @@ impl<T: Transport> Engine<T> {
             progress: Progress::default(),
             attempts: request.keeps_history.then(Vec::new),
         };
-        let mut rest = fallback::legs_after(&first, destinations, request.account);
+        let mut rest = match request.target.route.policy.fallback.is_empty() {
+            true => Vec::new(),
+            false => Box::pin(fallback::legs_after(&first, destinations, request.account)).await,
+        };
         request.account.has_fallbacks.set(!rest.is_empty());
         let (result, fallback) = match rest.is_empty() {
             true => self.run_leg(request, &mut first, None).await,
@@ -104,7 +107,9 @@ impl<T: Transport> Engine<T> {
         leg: &mut Leg<'a>,
         next_after: Option<Duration>,
     ) -> LegResult<'a, T::Body> {
-        if let Err(why) = fallback::change_body(leg) {
+        if leg.set.is_some()
+            && let Err(why) = Box::pin(fallback::change_body(leg)).await
+        {
             request.account.record_skipped(&leg.target.upstream.name, why);
             return (Outcome::Rejected.into(), None);
         }

@@ -15,6 +15,7 @@ use crate::transport::{BodyError, Cause, Failure, Position, SendError, Transport
 
 /// How many connections one attempt tries, if each has closed before it takes the request.
 const MOST_CONNECTIONS: usize = 4;
+pub(super) const WITHDRAWN: &str = "a reload has removed the upstream's credentials";
 
 #[derive(Clone, Copy)]
 pub(super) struct TimeLimits {
@@ -58,18 +59,21 @@ impl<T: Transport> Engine<T> {
         mut limits: TimeLimits,
     ) -> (Result<Response<T::Body>, Failure>, Duration) {
         let (body, progress) = call.payload.upload();
+        let Some(Target { route: current, .. }) = target.current() else {
+            return (Err(Failure::not_sent(Cause::Local, WITHDRAWN)), Duration::ZERO);
+        };
         let prepare = || {
-            let mut request = call.prepare(target, key, body)?;
+            let mut request = call.prepare(target, &current.secrets, key, body)?;
             span.inspect(|(trace, span)| trace.mark_attempt(span, request.headers_mut()));
             Ok(request)
         };
-        let is_signed = target.route.secrets.auth.is_some() || !call.signing_secrets.is_empty();
+        let is_signed = current.secrets.auth.is_some() || !call.signing_secrets.is_empty();
         // A request is large, so only the rare steps hold one while they wait, and those are boxed.
         let request = {
             let prepared = if is_signed {
                 let signing = async {
                     let (mut request, now) = (prepare()?, target.signing_time(self.wall_time()));
-                    authorize(&mut request, &target.route, call, token.map(Arc::as_ref), now).await?;
+                    authorize(&mut request, current, call, token.map(Arc::as_ref), now).await?;
                     limits.sent = Instant::now();
                     Ok(request)
                 };
@@ -102,7 +106,10 @@ impl<T: Transport> Engine<T> {
         }
         let result = match result {
             Ok(mut reply) => {
-                // Whoever stores the reply must blot this out of it.
+                // Whoever stores the reply must blot these out of it.
+                if !Arc::ptr_eq(current, &target.route) {
+                    reply.extensions_mut().insert(Arc::clone(&current.secrets));
+                }
                 token.inspect(|token| drop(reply.extensions_mut().insert(Arc::clone(token))));
                 Ok(reply)
             }

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::cell::LazyCell;
 
 use percent_encoding::{percent_decode_str, percent_encode};
-use serde_json::Value;
 
 use super::{Call, path_of};
 use crate::config::{Piece, Template, URL_COMPONENT};
@@ -31,12 +30,13 @@ pub fn fill(template: &Template, call: &Call) -> Option<String> {
             Piece::Header(name) => only(call.headers.get_all(name).iter())?.as_bytes().into(),
             Piece::Query(name) => only_value(call.query(), name)?.into(),
             Piece::Form(name) => only_value(call.form()?, name)?.into(),
-            Piece::Json(path) => match only(path.query(json.as_ref()?).into_iter())? {
-                Value::String(text) => text.as_bytes().into(),
-                // Other numbers need not be written back as they were sent.
-                Value::Number(number) if !number.is_f64() => number.to_string().into_bytes().into(),
-                _ => return None,
-            },
+            Piece::Json(path) => {
+                let value = path.only((*json)?)?;
+                // A fraction need not be stored as it was sent.
+                let whole_number = || value.as_number().filter(|number| !number.is_f64());
+                let text = value.as_str().map(String::from).or_else(|| Some(whole_number()?.to_string()))?;
+                text.into_bytes().into()
+            }
         };
         if value.is_empty() || (!in_query && matches!(&*value, b"." | b"..")) {
             return None;

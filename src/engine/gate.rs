@@ -24,13 +24,14 @@ use super::status::GateStatus;
 use crate::config::GateSettings;
 use crate::policy::breaker::{Breaker, BreakerSettings, CircuitState, OutageStatus};
 use crate::policy::budget::Price;
+use crate::policy::caution::Caution;
 use crate::policy::delay::{FailedAttempts, Outlook};
 use crate::policy::{Named, WaitCause};
 use crate::telemetry::CircuitMetrics;
 use lane::Lane;
 use line::{Candidate, Line, Place};
 pub use permit::{Permit, Report};
-pub use sharing::{PauseNotice, PauseOutbox};
+pub use sharing::{PauseChange, PauseNotice, PauseOutbox};
 use state::{Entry, State};
 use ticket::Answer;
 pub use ticket::{Denial, Refusal, RequestKey, Ticket};
@@ -221,7 +222,19 @@ impl GateHandle {
 
     pub fn recoveries(&self) -> u64 {
         let state = &self.gate.guarded.lock().state;
-        state.circuit.times_entered(CircuitState::HalfOpen) + state.lanes[self.lane].resets
+        state.circuit.times_entered(CircuitState::HalfOpen) + state.lanes[self.lane].recalls
+    }
+
+    pub fn caution<R>(&self, consult: impl FnOnce(&mut Caution) -> R) -> R {
+        consult(&mut self.gate.guarded.lock().state.lanes[self.lane].caution)
+    }
+
+    /// Has the queue go on with the deliveries that wait for this host.
+    pub fn recall_deliveries(&self) {
+        match &self.gate.watcher {
+            Watcher::Recoveries(hosts) => hosts.add(&self.gate.host),
+            Watcher::Metrics(_) => self.gate.guarded.lock().state.lanes[self.lane].recalls += 1,
+        }
     }
 
     pub fn gate(&self) -> &Arc<Gate> {

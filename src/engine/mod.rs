@@ -7,6 +7,7 @@ mod call;
 mod chain;
 mod classify;
 mod context;
+mod delivery;
 mod exchange;
 mod fallback;
 mod fill;
@@ -39,7 +40,7 @@ pub use call::{Call, has_dot_segment, path_of};
 pub use context::{History, Overrides, RequestContext, Served};
 #[cfg(any(test, fuzzing))]
 pub use fill::fill;
-pub use gate::{PauseNotice, Refusal};
+pub use gate::{PauseChange, PauseNotice, Refusal};
 pub use journal::{Attempt, Journal};
 pub use registry::Registry;
 pub use reply::{Reply, ReplyBody};

@@ -8,7 +8,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::gate::{Gate, PauseNotice, PauseOutbox, Watcher};
+use super::gate::{Gate, PauseChange, PauseNotice, PauseOutbox, Watcher};
 use super::hosts::HostTable;
 use super::pacing::CallerRates;
 use super::{Destination, Destinations, Target};
@@ -25,6 +25,8 @@ pub struct Registry {
     pub caller_rates: CallerRates,
     /// By upstream, with the id of the settings that they are for.
     tokens: Mutex<BTreeMap<String, (u64, Arc<TokenCache>)>>,
+    /// The current configuration's targets that add something to requests.
+    secret_holders: Mutex<Vec<Target>>,
     issuer: OnceLock<mpsc::UnboundedSender<TokenRequests>>,
     pub metrics: Metrics,
     pub reporter: Reporter,
@@ -39,6 +41,7 @@ impl Registry {
             callers: ArcSwap::default(),
             caller_rates: CallerRates::default(),
             tokens: Mutex::default(),
+            secret_holders: Mutex::default(),
             issuer: OnceLock::new(),
             reporter: Reporter::default(),
             metrics: Metrics::new()?,
@@ -58,13 +61,22 @@ impl Registry {
         self.gates.retain(|origin, _| origins.contains(origin));
         self.bind_tokens(upstreams);
         self.bind_host_tables(upstreams);
+        let by_name = |name: &str| upstreams.iter().find(|upstream| upstream.name == name).map(Arc::as_ref);
         let destination = |upstream: &Arc<Upstream>| Destination {
             upstream: Arc::clone(upstream),
             routes: upstream.routes.iter().map(|route| self.target(upstream, route)).collect(),
             tests_bodies: upstream.routes.iter().any(|route| route.tests_body()),
+            lends_credentials: upstream.lends_credentials(&by_name),
             default: self.target(upstream, &upstream.default_route),
         };
-        upstreams.iter().map(|upstream| (upstream.name.clone(), destination(upstream))).collect()
+        let bound: Destinations =
+            upstreams.iter().map(|upstream| (upstream.name.clone(), destination(upstream))).collect();
+        // A route that adds nothing has nothing to give up, and may have been meant to get nothing.
+        let holders =
+            bound.values().flat_map(Destination::targets).filter(|target| target.route.secrets.adds_any());
+        let earlier = std::mem::replace(&mut *self.secret_holders.lock(), holders.cloned().collect());
+        earlier.iter().for_each(|target| target.hand_over(&bound));
+        bound
     }
 
     /// From now on each new token cache is announced here. Without this call no request waits for a token.
@@ -132,18 +144,28 @@ impl Registry {
                 .handle(&upstream.name, &upstream.gate),
             endpoint: Arc::clone(&route.endpoint),
             hosts,
+            successor: Arc::default(),
         }
     }
 
     /// From now on each pause that begins here is put in `outbox`, while that has room.
     pub fn share_pauses(&self, outbox: mpsc::Sender<PauseNotice>) {
-        let _ = self.outbox.set(outbox);
+        let _ = self.outbox.fleet.set(outbox);
+    }
+
+    /// Likewise for what a restart must not forget.
+    pub fn record_pauses(&self, outbox: mpsc::Sender<PauseChange>) {
+        let _ = self.outbox.store.set(outbox);
     }
 
     /// Forgets an upstream's circuits, pauses and learned limits, or those of one of its `hosts`.
     pub fn reset(&self, upstream: &str, host: Option<&str>, operator: Option<&str>) {
         self.gates.iter().filter(|_| host.is_none()).for_each(|gate| gate.reset(upstream));
         self.host_tables.get(upstream).inspect(|table| table.reset(host));
+        self.outbox.tell_store(|| PauseChange::Reset {
+            upstream: upstream.to_owned(),
+            host: host.map(str::to_owned),
+        });
         tracing::info!(upstream, host, operator, "reset");
     }
 

@@ -17,7 +17,7 @@ use super::{Call, Engine, Journal, RunResult, Target, classify};
 use crate::policy::WaitSource;
 use crate::policy::delay::{Delay, FailedAttempts};
 use crate::policy::request::{Progress, Purpose, RequestState, RetryRules, RunLimits, Step};
-use crate::policy::write::RepeatSafety;
+use crate::policy::write::{RepeatSafety, WriteState};
 use crate::telemetry::Account;
 use crate::transport::{Failure, Transport};
 
@@ -58,6 +58,8 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             && !is_lookup
             && !call.is_idempotent(policy)
             && !call.has_key(policy, progress)
+            // A new key says nothing of an attempt that had none, or had one that a restored store never saw.
+            && !matches!(progress.write, WriteState::InDoubt { key_first_used: Some(_), .. })
         {
             progress.generated_key = HeaderValue::try_from(engine.new_uuid()).ok();
         }

@@ -1,22 +1,20 @@
 //! A configuration's upstreams and routes, bound to their gates, tokens and metrics.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use http::{HeaderMap, Method};
 
 use super::Call;
+use super::call::LARGEST_READ_BODY;
 use super::gate::GateHandle;
 use super::hosts::HostTable;
 use crate::auth::TokenCache;
 use crate::config::{Endpoint, Route, Upstream};
+use crate::policy::json::{Json, Unreadable};
 use crate::telemetry::RouteMetrics;
-
-/// Enough for the longest prompts. Parsing more would hold up a worker's other requests noticeably.
-const LARGEST_TESTED_BODY: u64 = 8 << 20;
 
 /// A route with everything that its requests need, looked up once at load. It is cheap to copy.
 #[derive(Clone)]
@@ -29,6 +27,8 @@ pub struct Target {
     pub(super) gate: GateHandle,
     pub(super) hosts: Option<Arc<HostTable>>,
     pub(super) tokens: Option<Arc<TokenCache>>,
+    /// Set by the next reload.
+    pub(super) successor: Arc<OnceLock<Option<Target>>>,
 }
 
 impl Target {
@@ -46,8 +46,33 @@ impl Target {
         }))
     }
 
+    /// The target whose secrets and token an attempt takes now, so that none outlives its removal from the
+    /// configuration. `None` if they were withdrawn, and nothing has taken their place.
+    pub(super) fn current(&self) -> Option<&Self> {
+        let mut current = self;
+        while let Some(successor) = current.successor.get() {
+            current = successor.as_ref()?;
+        }
+        Some(current)
+    }
+
+    pub(super) fn current_tokens(&self) -> Option<&TokenCache> {
+        self.current()?.tokens.as_deref()
+    }
+
+    /// Of a new configuration's targets, the one at the same place, or else one that still has the same secrets.
+    pub(super) fn hand_over(&self, destinations: &Destinations) {
+        let own = destinations.get(&self.upstream.name).into_iter().flat_map(Destination::targets);
+        let in_place = own.filter(|next| next.endpoint.has_origin_of(&self.endpoint));
+        let alike =
+            in_place.min_by_key(|next| (next.route.name != self.route.name, !next.route.secrets.adds_any()));
+        let mut all = destinations.values().flat_map(Destination::targets);
+        let next = alike.or_else(|| all.find(|next| next.route.secrets.id == self.route.secrets.id));
+        let _ = self.successor.set(next.cloned());
+    }
+
     pub(super) fn signing_time(&self, now: SystemTime) -> SystemTime {
-        self.tokens.as_ref().map_or(now, |tokens| tokens.upstream_time(now))
+        self.current_tokens().map_or(now, |tokens| tokens.upstream_time(now))
     }
 }
 
@@ -56,18 +81,27 @@ pub struct Destination {
     pub(super) routes: Vec<Target>,
     pub default: Target,
     pub tests_bodies: bool,
+    /// See [`Upstream::lends_credentials`].
+    pub lends_credentials: bool,
 }
 
 /// One configuration's upstreams by name. A request keeps the one that it began with.
 pub type Destinations = BTreeMap<String, Destination>;
 
 impl Destination {
+    /// Reads the body on this thread. What serves requests uses [`Self::route`].
     pub fn target(&self, call: &Call) -> &Target {
-        let json = LazyCell::new(|| serde_json::from_slice(&call.payload.whole(LARGEST_TESTED_BODY)?).ok());
-        let matches = |target: &&Target| {
-            target.route.matches(&call.method, call.path(), &call.headers, || json.as_ref())
-        };
-        self.routes.iter().find(matches).unwrap_or(&self.default)
+        self.routes.get(choose_route(&self.upstream, call).0).unwrap_or(&self.default)
+    }
+
+    /// Also says why tests on the body could not be made, if they could not.
+    pub async fn route(&self, call: &Call) -> (&Target, Option<Unreadable>) {
+        if !self.tests_bodies {
+            return (self.target(call), None);
+        }
+        let upstream = Arc::clone(&self.upstream);
+        let (index, unreadable) = call.inspect(move |call| choose_route(&upstream, call)).await;
+        (self.routes.get(index).unwrap_or(&self.default), unreadable)
     }
 
     /// For a request whose body has not been read, and so passes no test on it.
@@ -79,4 +113,28 @@ impl Destination {
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.routes.iter().chain([&self.default])
     }
+}
+
+/// Its place in [`Upstream::all_routes`].
+fn choose_route(upstream: &Upstream, call: &Call) -> (usize, Option<Unreadable>) {
+    let possible = || {
+        let routes = upstream.all_routes().enumerate();
+        routes.filter(|(_, route)| route.head_matches(&call.method, call.path(), &call.headers))
+    };
+    let place = |found: Option<(usize, _)>| found.map_or(upstream.routes.len(), |(index, _)| index);
+    let first = possible().next();
+    if first.is_none_or(|(_, route)| !route.tests_body()) {
+        return (place(first), None);
+    }
+    let body = call.plain_body(LARGEST_READ_BODY);
+    let json = body.as_deref().map_err(|why| *why).and_then(Json::parse);
+    let passed =
+        possible().find(|(_, route)| route.matches(&call.method, call.path(), &call.headers, || json.ok()));
+    let unreadable = json.err().filter(|why| *why != Unreadable::NotJson);
+    // A test that could not be made may be the one that tells a write from a read.
+    let allows_repeats = |route: &Route| route.policy.safe_to_repeat || route.policy.read_only;
+    let stricter = passed
+        .filter(|(_, route)| unreadable.is_some() && allows_repeats(route))
+        .and_then(|(last, _)| possible().find(|(index, route)| *index < last && !allows_repeats(route)));
+    (place(stricter.or(passed)), unreadable)
 }

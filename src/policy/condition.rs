@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::Value;
-use serde_json_path::JsonPath;
 
 use super::inspect::BodyCopy;
+use super::json::{Json, JsonPath};
 
 #[derive(PartialEq)]
 pub enum Test {
@@ -18,16 +18,20 @@ pub enum Test {
 }
 
 impl Test {
-    fn passes<'a>(
-        &self,
-        mut values: impl Iterator<Item = Cow<'a, str>>,
-        same: fn(&str, &str) -> bool,
-    ) -> bool {
+    /// Whether this is a value of the kind that it looks for.
+    fn accepts<'a>(&self, text: impl FnOnce() -> Cow<'a, str>, same: fn(&str, &str) -> bool) -> bool {
         match self {
-            Self::OneOf(wanted) => values.any(|value| wanted.iter().any(|wanted| same(wanted, &value))),
-            Self::Contains(parts) => values.any(|value| contains_any(&lower_case(value), parts)),
-            Self::Exists(wanted) => values.next().is_some() == *wanted,
+            Self::OneOf(wanted) => {
+                let text = text();
+                wanted.iter().any(|wanted| same(wanted, &text))
+            }
+            Self::Contains(parts) => contains_any(&lower_case(text()), parts),
+            Self::Exists(_) => true,
         }
+    }
+
+    fn passes(&self, has_accepted_any: bool) -> bool {
+        has_accepted_any != matches!(self, Self::Exists(false))
     }
 }
 
@@ -49,15 +53,20 @@ impl Condition {
 
     pub fn headers_match(&self, headers: &HeaderMap) -> bool {
         self.headers.iter().all(|(name, test)| {
-            let values = headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-            test.passes(values, str::eq_ignore_ascii_case)
+            let mut values = headers.get_all(name).iter().map(HeaderValue::as_bytes);
+            test.passes(
+                values
+                    .any(|value| test.accepts(|| String::from_utf8_lossy(value), str::eq_ignore_ascii_case)),
+            )
         })
     }
 
     /// `body` is called only if there is a test on it, and gives `None` for a body that is not whole JSON.
-    pub fn json_matches<'a>(&self, body: impl Fn() -> Option<&'a Value>) -> bool {
+    pub fn json_matches<'a>(&self, body: impl Fn() -> Option<Json<'a>>) -> bool {
         self.json.iter().all(|(path, test)| {
-            body().is_some_and(|json| test.passes(path.query(json).into_iter().map(text_of), str::eq))
+            body().is_some_and(|json| {
+                test.passes(path.any(json, |value| test.accepts(|| value.text(), str::eq)))
+            })
         })
     }
 

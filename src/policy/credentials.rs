@@ -14,7 +14,7 @@ const KEY_OWNERS: &str =
     "api access app client consumer developer functions license master private service subscription";
 const MAYBE_SECRETS: &str = "key token session sessionid sessid appid";
 /// Names that have one of those words, and are known to be no credential. Separators are left out.
-const HARMLESS: &str = "idempotency ratelimit secwebsocket wwwauth monkey hockey turkey sortkey primarykey partitionkey \
+const HARMLESS: &str = "idempotency ratelimit secwebsocket wwwauth monkey hockey turkey sortkey cachekey primarykey partitionkey \
                         pagetoken paginationtoken nexttoken skiptoken synctoken deltatoken continuationtoken";
 
 #[derive(Clone, Copy, Debug, PartialEq)]

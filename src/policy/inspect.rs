@@ -5,7 +5,8 @@ use std::io::{self, Read};
 
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use serde_json::Value;
+
+use super::json::{Json, JsonText};
 
 /// The most that is decoded, however well a body compresses.
 pub const DECODED: usize = 256 * 1024;
@@ -20,7 +21,7 @@ const BROTLI_LARGE_WINDOW: u8 = 0x11;
 pub struct BodyCopy {
     bytes: Vec<u8>,
     whole: bool,
-    json: OnceCell<Option<Value>>,
+    json: OnceCell<Option<JsonText>>,
     lower_case: OnceCell<String>,
 }
 
@@ -32,8 +33,9 @@ impl BodyCopy {
     }
 
     /// `None` unless the body is whole and JSON.
-    pub fn json(&self) -> Option<&Value> {
-        self.json.get_or_init(|| self.whole.then(|| serde_json::from_slice(&self.bytes).ok())?).as_ref()
+    pub fn json(&self) -> Option<Json<'_>> {
+        let parse = || Json::parse(&self.bytes).ok().filter(|_| self.whole).map(JsonText::from);
+        self.json.get_or_init(parse).as_ref().map(JsonText::json)
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -54,6 +54,7 @@ pub struct RunEnd {
     pub is_keyed: bool,
     /// It got a redirect that does not say whether it was carried out.
     pub is_redirected_in_doubt: bool,
+    /// At its start or at its end.
     pub is_circuit_open: bool,
     /// Set if it is a write that cannot safely be repeated, and got a 503 in this run. It counts the 503s of
     /// all its runs since it was accepted or requeued.

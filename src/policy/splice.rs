@@ -1,9 +1,8 @@
 //! Sets one field in a JSON text, and leaves every other byte of it as it is.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
-use serde_json::value::RawValue;
+
+use super::json::{Json, Unreadable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -11,35 +10,41 @@ pub enum Step {
     Index(usize),
 }
 
-pub const NOT_JSON: &str = "`set` needs a body that is JSON";
 const NO_PLACE: &str = "the body has no place for a field of `set`";
 
 /// Members that are missing on the way are added. `value` is JSON.
-pub fn set(text: &str, path: &[Step], value: &str) -> Result<String, &'static str> {
-    let mut node = serde_json::from_str::<&RawValue>(text).map_err(|_| NOT_JSON)?.get();
+pub fn set(text: &mut Vec<u8>, path: &[Step], value: &str) -> Result<(), &'static str> {
+    let (part, new) = find_change(Json::parse(text).map_err(Unreadable::explanation)?, path, value)?;
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    let range = start..start + part.len();
+    // Or a large body would double its room.
+    text.reserve_exact(new.len());
+    text.splice(range, new.into_bytes());
+    Ok(())
+}
+
+/// The slice of the text that is to be replaced, and its replacement.
+fn find_change<'a>(
+    mut node: Json<'a>,
+    path: &[Step],
+    value: &str,
+) -> Result<(&'a str, String), &'static str> {
     for (depth, step) in path.iter().enumerate() {
         node = match step {
-            Step::Index(index) => {
-                let items: Vec<&RawValue> = serde_json::from_str(node).map_err(|_| NO_PLACE)?;
-                items.get(*index).ok_or(NO_PLACE)?.get()
+            Step::Index(index) if node.is_list() => node.children().nth(*index).ok_or(NO_PLACE)?.1,
+            Step::Member(_) if node.raw() == "null" => {
+                return Ok((node.raw(), nested(&path[depth..], value)?));
             }
-            Step::Member(_) if node == "null" => {
-                return Ok(replaced(text, node, &nested(&path[depth..], value)?));
+            Step::Member(name) if let Some(member) = node.member(name) => member,
+            Step::Member(_) if node.is_object() => {
+                let (added, comma) =
+                    (nested(&path[depth..], value)?, node.children().next().map_or("", |_| ","));
+                return Ok((&node.raw()[node.raw().len() - 1..], [comma, &added[1..]].concat()));
             }
-            Step::Member(name) => {
-                // Of members with one name this keeps the last, as most parsers do.
-                let members: BTreeMap<String, &RawValue> =
-                    serde_json::from_str(node).map_err(|_| NO_PLACE)?;
-                let Some(member) = members.get(name) else {
-                    let (added, comma) =
-                        (nested(&path[depth..], value)?, if members.is_empty() { "" } else { "," });
-                    return Ok(replaced(text, &node[node.len() - 1..], &[comma, &added[1..]].concat()));
-                };
-                member.get()
-            }
+            _ => return Err(NO_PLACE),
         };
     }
-    Ok(replaced(text, node, value))
+    Ok((node.raw(), value.to_owned()))
 }
 
 fn nested(path: &[Step], value: &str) -> Result<String, &'static str> {
@@ -47,12 +52,6 @@ fn nested(path: &[Step], value: &str) -> Result<String, &'static str> {
         Step::Member(name) => Ok(format!("{{{}:{inner}}}", Value::from(name.as_str()))),
         Step::Index(_) => Err(NO_PLACE),
     })
-}
-
-/// `part` is a slice of `text`.
-fn replaced(text: &str, part: &str, new: &str) -> String {
-    let start = part.as_ptr().addr() - text.as_ptr().addr();
-    [&text[..start], new, &text[start + part.len()..]].concat()
 }
 
 #[cfg(test)]
@@ -82,9 +81,11 @@ mod tests {
             (r#"{"a": [0]}"#, &item, Err(NO_PLACE)),
             ("{}", &item, Err(NO_PLACE)),
             ("[]", &a, Err(NO_PLACE)),
-            (r#"{"a": 1"#, &a, Err(NOT_JSON)),
+            (r#"{"a": 1"#, &a, Err(Unreadable::NotJson.explanation())),
         ] {
-            assert_eq!(set(text, path, "7"), expected.map(str::to_owned), "{text}");
+            let mut changed = text.as_bytes().to_vec();
+            let result = set(&mut changed, path, "7").map(|()| str::from_utf8(&changed).unwrap());
+            assert_eq!(result, expected, "{text}");
         }
     }
 }

@@ -5,11 +5,10 @@ use std::time::{Duration, SystemTime};
 use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName};
 use jiff::fmt::rfc2822::DateTimeParser;
-use serde_json_path::JsonPath;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::condition::text_of;
 use super::inspect::BodyCopy;
+use super::json::JsonPath;
 use super::{FOREVER, seconds};
 
 /// Nobody means a wait of over 31 years, so a larger number in `Retry-After` is a Unix time.
@@ -86,10 +85,15 @@ impl WaitField {
                 headers.get_all(name).iter().filter_map(|value| read(format, value.to_str().ok()?)).max()
             }
             Self::Json(path, format) => {
-                path.query(body.json()?).into_iter().filter_map(|value| read(format, &text_of(value))).max()
+                let mut longest = None;
+                path.any(body.json()?, |value| {
+                    longest = longest.max(read(format, &value.text()));
+                    false
+                });
+                longest
             }
             Self::Shortfall { needed, available, per_second } => {
-                let number = |path: &JsonPath| decimal(&text_of(path.query(body.json()?).first()?));
+                let number = |path: &JsonPath| decimal(&path.first(body.json()?)?.text());
                 let rate = number(per_second).filter(|rate| *rate > 0.0)?;
                 Some(seconds((number(needed)? - number(available)?) / rate))
             }

@@ -63,6 +63,8 @@ impl FailedReply<'_> {
             (_, 301 | 307 | 308) => false,
             // A 302 may lead to a sign-in page, or to the result of a form that was accepted.
             (_, 300..400) => circumstances.is_delivery,
+            // It should mean that the request did not arrive whole. Bedrock and others send it when the work timed out.
+            (_, 408) => circumstances.took >= PROMPT_REFUSAL || self.headers.contains_key("x-amzn-errortype"),
             (_, ..=499 | 501 | 505) => false,
             (_, 503) => {
                 let is_trusted = class == Class::Transient

@@ -54,7 +54,7 @@ pub async fn serve(
             Some(Err(error)) => {
                 proxy.registry.metrics.record_unrouted();
                 let problem = Problem::bad_request(format!("The TLS handshake failed: {error}."));
-                return drop(refuse_unrouted(&proxy.registry, problem, None, None));
+                return drop(refuse_unrouted(&proxy.registry, problem, None, None, None));
             }
             None => return,
         };
@@ -120,7 +120,7 @@ async fn explain(mut socket: CallerSocket, error: &hyper::Error, proxy: &Proxy) 
         format!("The request cannot be read: {error}."),
     );
     proxy.registry.metrics.record_unrouted();
-    let reply = refuse_unrouted(&proxy.registry, problem, None, None);
+    let reply = refuse_unrouted(&proxy.registry, problem, None, None, None);
     // Without a status, hyper's refusal has gone out together with the reply before it.
     let Some(status) = status else { return Ok(()) };
     let mut head = format!(

@@ -59,6 +59,7 @@ impl From<DispatchError> for Problem {
             DispatchError::Intake(IntakeError::KeyReused) => {
                 Self::rejected(StatusCode::UNPROCESSABLE_ENTITY, detail)
             }
+            DispatchError::Intake(IntakeError::SenderUnclear) => Self::rejected(StatusCode::CONFLICT, detail),
             DispatchError::NoRoom | DispatchError::Intake(_) => Self::unavailable(detail),
         }
     }

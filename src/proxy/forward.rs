@@ -13,9 +13,10 @@ use http_body::Body;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
+use super::browser::refuse_pages;
 use super::deliveries::{self, STATUS_ADDRESS};
 use super::headers;
-use super::identify::identify;
+use super::identify::{has_token, identify};
 use super::problem::Problem;
 use super::record::{Record, refusal, refuse_unrouted};
 use super::respond::Responder;
@@ -82,35 +83,47 @@ impl Worker {
         checked: Result<Option<Spelling>, &'static str>,
     ) -> Reply {
         let (router, registry) = (&self.proxy.router(), &*self.proxy.registry);
+        let (callers, routed) =
+            (registry.callers.load(), router.route(parts, &peer.listener, &peer.last_host));
+        // Even a request that is refused at the door gets its error in the shape that its SDK reads.
+        let target = routed.as_ref().ok().and_then(|routed| Some(routed.as_ref()?.target));
         let refuse = |problem, caller| {
             registry.metrics.record_unrouted();
-            refuse_unrouted(registry, problem, Some((parts, peer)), caller)
+            refuse_unrouted(registry, problem, Some((parts, peer)), caller, target)
         };
-        let identified =
-            |spelling| Ok((identify(&registry.callers.load(), parts, &peer.certificate)?, spelling));
-        let (caller, spelling) = match checked.map_err(Problem::bad_request).and_then(identified) {
-            Ok(identified) => identified,
+        let admitted = checked.map_err(Problem::bad_request).and_then(|spelling| {
+            peer.certificate.check(self.proxy.tls.load().as_ref()).map_err(Problem::outdated_certificate)?;
+            let caller = identify(&callers, parts, &peer.certificate.names)?;
+            if let Ok(Some(Routed { destination, target, matched_by, .. })) = &routed
+                && destination.lends_credentials
+                && !(caller.is_some() && has_token(parts))
+            {
+                refuse_pages(parts, *matched_by, &target.endpoint.host, peer, &router.allow_origins)?;
+            }
+            Ok((caller, spelling))
+        });
+        drop(callers);
+        let (caller, spelling) = match admitted {
+            Ok(admitted) => admitted,
             Err(problem) => return refuse(problem, None),
         };
         if let Some(id) = parts.uri.path().strip_prefix(STATUS_ADDRESS) {
             let status = Box::pin(self.delivery_status(&parts.method, id, caller.as_deref())).await;
             return status.unwrap_or_else(|problem| {
-                refuse_unrouted(registry, problem, Some((parts, peer)), caller.as_deref())
+                refuse_unrouted(registry, problem, Some((parts, peer)), caller.as_deref(), None)
             });
         }
-        let Routed { destination, target, matched_by, rest, origin } =
-            match router.route(parts, &peer.listener, &peer.last_host) {
-                Ok(Some(routed)) => routed,
-                Ok(None)
-                    if parts.uri.path() == "/metrics"
-                        && matches!(parts.method, Method::GET | Method::HEAD) =>
-                {
-                    return self.metrics().await;
-                }
-                unrouted => {
-                    return refuse(unrouted.err().unwrap_or_else(|| router.not_found()), caller.as_deref());
-                }
-            };
+        let Routed { destination, target, matched_by, rest, origin } = match routed {
+            Ok(Some(routed)) => routed,
+            Ok(None)
+                if parts.uri.path() == "/metrics" && matches!(parts.method, Method::GET | Method::HEAD) =>
+            {
+                return self.metrics().await;
+            }
+            unrouted => {
+                return refuse(unrouted.err().unwrap_or_else(|| router.not_found()), caller.as_deref());
+            }
+        };
         let Parts { method, uri, version, headers, extensions, .. } = parts;
         let (method, headers, upgrade, version) =
             (take(method), take(headers), extensions.remove(), *version);
@@ -120,7 +133,7 @@ impl Worker {
         let way_in = WayIn { router, destination, matched_by, origin, peer, uri, version, upgrade };
         let forwarded = self.forward(&mut record, body, way_in, &mut ignored).await;
         let (ending, mut reply) =
-            forwarded.unwrap_or_else(|problem| refusal(problem, Some(&record.target.route.policy.sdk)));
+            forwarded.unwrap_or_else(|problem| refusal(problem, Some(record.target), &record.call.headers));
         record.finish(ending, &mut reply);
         if let Some(names) =
             (!ignored.is_empty()).then(|| HeaderValue::try_from(ignored.join(", ")).ok()).flatten()
@@ -167,7 +180,9 @@ impl Worker {
         };
         body.is_read = call.payload.is_kept();
         // A route that tests the body could not be chosen until now.
-        let target = if destination.tests_bodies { destination.target(call) } else { target };
+        let (target, unreadable) =
+            if destination.tests_bodies { Box::pin(destination.route(call)).await } else { (target, None) };
+        ignored.extend(unreadable.map(|why| format!("json tests ({})", why.explanation())));
         let (policy, mode) = (&target.route.policy, mode.unwrap_or(target.route.policy.mode));
         record.target = target;
         let target = &*target.for_call(call).map_err(|why| Problem::forbidden_target(&why))?;
@@ -181,7 +196,7 @@ impl Worker {
         account.trace.iter().for_each(|trace| trace.mark(&mut call.headers));
         let host =
             uri.authority().map(|host| host.as_str()).or_else(|| call.headers.get(HOST)?.to_str().ok());
-        let responder = Responder { target, matched_by, host, peer };
+        let responder = Responder { target, request: &call.headers, matched_by, host, peer };
         let slot = self.proxy.stale.slot(target, call).filter(|_| mode == Mode::Direct);
         let copy = slot.as_ref().and_then(Slot::copy);
         let request = RequestContext {

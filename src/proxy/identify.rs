@@ -29,7 +29,7 @@ pub fn identify(
             "The password in Proxy-Authorization is not a known token",
         ),
         (None, None) if certificate.is_empty() => (
-            None,
+            callers.anonymous(),
             "This retryd serves only known callers. Send your token in Retryd-Token, or as the proxy's password",
         ),
         (None, None) => {
@@ -41,6 +41,11 @@ pub fn identify(
     let status =
         if is_proxied { StatusCode::PROXY_AUTHENTICATION_REQUIRED } else { StatusCode::UNAUTHORIZED };
     caller.cloned().map(Some).ok_or_else(|| Problem::rejected(status, format!("{fault}.")))
+}
+
+/// A browser shows its certificate to any page's request, but adds no token.
+pub fn has_token(request: &Parts) -> bool {
+    request.headers.contains_key(TOKEN) || request.headers.contains_key(PROXY_AUTHORIZATION)
 }
 
 fn password_in(credentials: &HeaderValue) -> Option<Vec<u8>> {

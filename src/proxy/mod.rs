@@ -1,8 +1,11 @@
 //! The callers' side: listeners, routing, header hygiene and replies. Why a retry happens is not known here.
 
+mod browser;
 mod caller;
+mod certificate;
 mod connection;
 mod deliveries;
+mod error_body;
 mod forward;
 mod handshake;
 mod head;
@@ -30,7 +33,7 @@ pub use listen::{Listener, ListenerInfo, accept, next_connection, work};
 pub use router::Router;
 pub use stale::StaleCache;
 
-use crate::config::ServerLimits;
+use crate::config::{ListenerTls, ServerLimits};
 use crate::engine::{Engine, Registry};
 use crate::queue::Queue;
 use crate::transport::{HttpBody, HttpTransport, Spool};
@@ -40,8 +43,7 @@ type Reply = crate::engine::Reply<HttpBody>;
 /// What all workers share.
 pub struct Proxy {
     pub router: ArcSwap<Router>,
-    /// A connection keeps the one that it began with.
-    pub tls: ArcSwapOption<rustls::ServerConfig>,
+    pub tls: ArcSwapOption<ListenerTls>,
     pub queue: Option<Arc<Queue>>,
     pub registry: Arc<Registry>,
     pub spool: Spool,
@@ -69,8 +71,7 @@ impl Proxy {
 struct Peer {
     listener: Arc<ListenerInfo>,
     is_https: bool,
-    /// The names in its verified certificate.
-    certificate: Vec<String>,
+    certificate: certificate::ClientCertificate,
     last_host: router::LastHost,
 }
 

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
-
-use serde_json::Value;
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::Reply;
-use crate::config::Sdk;
-use crate::engine::RunResult;
-use crate::policy::{Named, Outcome};
+use super::error_body::error_body;
+use crate::engine::{RunResult, Target};
+use crate::policy::Outcome;
 use crate::transport::{BodyError, Cause};
+
+const OUTDATED_CERTIFICATE: &str = "tls_protocol_error";
 
 pub struct Problem {
     pub status: StatusCode,
@@ -35,6 +35,10 @@ impl Problem {
 
     pub fn bad_request(detail: impl Into<String>) -> Self {
         Self::rejected(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub fn outdated_certificate(detail: String) -> Self {
+        Self { proxy_error: OUTDATED_CERTIFICATE, ..Self::rejected(StatusCode::UNAUTHORIZED, detail) }
     }
 
     pub fn forbidden_target(why: &str) -> Self {
@@ -110,23 +114,18 @@ impl Problem {
         Self { status, proxy_error, outcome, detail, retry_after }
     }
 
-    pub fn into_reply(self, sdk: Option<&Sdk>) -> Reply {
-        let mut body = serde_json::json!({
-            "title": self.status.canonical_reason(),
-            "status": self.status.as_u16(),
-            "detail": self.detail,
-            "outcome": self.outcome.name(),
-        });
-        match (sdk.and_then(|sdk| sdk.error.as_ref()).map(|shape| self.fill(shape)), &mut body) {
-            (Some(Value::Object(more)), Value::Object(members)) => members.extend(more),
-            (Some(shaped), body) => *body = shaped,
-            (None, _) => {}
-        }
-        let mut reply = Reply::new(Bytes::from(format!("{body}\n")).into());
+    /// What follows a malformed request cannot be trusted to be the next one, and only a new connection can bring a
+    /// new certificate.
+    pub fn ends_connection(&self) -> bool {
+        matches!(self.status.as_u16(), 400 | 408) || self.proxy_error == OUTDATED_CERTIFICATE
+    }
+
+    pub fn into_reply(self, target: Option<&Target>, request: &HeaderMap) -> Reply {
+        let (kind, body) = error_body(&self, target.map(|target| &*target.route), request);
+        let mut reply = Reply::new(Bytes::from(body).into());
         *reply.status_mut() = self.status;
         let headers = reply.headers_mut();
-        let kind = sdk.and_then(|sdk| sdk.content_type.clone());
-        headers.insert(CONTENT_TYPE, kind.unwrap_or(HeaderValue::from_static("application/problem+json")));
+        headers.insert(CONTENT_TYPE, kind);
         if let Ok(status) = format!("retryd; error={}", self.proxy_error).try_into() {
             headers.insert("proxy-status", status);
         }
@@ -140,20 +139,6 @@ impl Problem {
             headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
         }
         reply
-    }
-
-    fn fill(&self, shape: &Value) -> Value {
-        match shape {
-            Value::String(text) if text == "{status}" => self.status.as_u16().into(),
-            Value::String(text) => text
-                .replace("{status}", self.status.as_str())
-                .replace("{outcome}", self.outcome.name())
-                .replace("{detail}", &self.detail)
-                .into(),
-            Value::Array(items) => items.iter().map(|item| self.fill(item)).collect(),
-            Value::Object(members) => members.iter().map(|(key, value)| (key, self.fill(value))).collect(),
-            other => other.clone(),
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::headers::{self, REQUEST_ID, SERVER_TIMING};
 use super::problem::Problem;
 use super::{Peer, Reply};
-use crate::config::{Caller, Sdk};
+use crate::config::Caller;
 use crate::engine::{Call, Registry, Target};
 use crate::policy::Outcome;
 use crate::telemetry::{Account, Ending, Reporter, Subject};
@@ -74,30 +74,31 @@ fn explain(
 }
 
 /// For a request of which nothing was sent.
-pub fn refusal(problem: Problem, sdk: Option<&Sdk>) -> (Ending, Reply) {
+pub fn refusal(problem: Problem, target: Option<&Target>, request: &HeaderMap) -> (Ending, Reply) {
     let ending = Ending {
         status: Some(problem.status),
         reason: Some(problem.detail.clone()),
         ..problem.outcome.into()
     };
-    let mut reply = problem.into_reply(sdk);
-    // What follows a malformed request cannot be trusted to be the next one.
-    if matches!(reply.status().as_u16(), 400 | 408) {
+    let ends_connection = problem.ends_connection();
+    let mut reply = problem.into_reply(target, request);
+    if ends_connection {
         reply.headers_mut().insert(http::header::CONNECTION, HeaderValue::from_static("close"));
     }
     (ending, reply)
 }
 
-/// For a request that is for no upstream.
+/// For a request that no upstream has taken. `target` is the one that it was meant for.
 pub fn refuse_unrouted(
     registry: &Registry,
     problem: Problem,
     request: Option<(&Parts, &Peer)>,
     caller: Option<&Caller>,
+    target: Option<&Target>,
 ) -> Reply {
     let (none, reporter) = (HeaderMap::new(), &registry.reporter);
     let headers = request.map_or(&none, |(request, _)| &request.headers);
-    let (account, (ending, mut reply)) = (reporter.open(headers), refusal(problem, None));
+    let (account, (ending, mut reply)) = (reporter.open(headers), refusal(problem, target, headers));
     let subject = Subject {
         route: None,
         line: request.map(|(request, _)| (&request.method, request.uri.path())),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, StatusCode, Version};
 
 use super::links::Links;
 use super::problem::Problem;
@@ -17,6 +17,7 @@ use crate::transport::HttpBody;
 /// What a caller asked for, and how it reached retryd.
 pub struct Responder<'a> {
     pub target: &'a Target,
+    pub request: &'a HeaderMap,
     pub matched_by: MatchedBy,
     pub host: Option<&'a str>,
     pub peer: &'a Peer,
@@ -58,7 +59,7 @@ impl Responder<'_> {
             }
             (None, None) => {
                 let problem = Problem::of_result(&result);
-                (result.outcome, problem.into_reply(Some(&policy.sdk)), fallback_name)
+                (result.outcome, problem.into_reply(Some(target), self.request), fallback_name)
             }
         };
         self.rewrite_links(&mut reply, target, Some(self.matched_by));

@@ -12,6 +12,7 @@ use http::{Method, StatusCode, Version};
 
 use super::problem::Problem;
 use super::{ListenerInfo, named_host};
+use crate::config::AllowedOrigins;
 use crate::engine::{Destination, Destinations, Target, has_dot_segment, path_of};
 use crate::policy::origin::Origin;
 
@@ -49,6 +50,7 @@ impl LastHost {
 
 pub struct Router {
     pub destinations: Arc<Destinations>,
+    pub allow_origins: AllowedOrigins,
     /// Upstreams' names, by the hosts that they call.
     by_host: HashMap<String, Vec<String>>,
     /// The names of those that have `hosts`.
@@ -56,7 +58,7 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(destinations: Arc<Destinations>) -> Self {
+    pub fn new(destinations: Arc<Destinations>, allow_origins: AllowedOrigins) -> Self {
         let mut by_host: HashMap<String, Vec<String>> = HashMap::new();
         let mut with_hosts = Vec::new();
         for (name, destination) in destinations.iter() {
@@ -71,7 +73,7 @@ impl Router {
                 }
             }
         }
-        Self { destinations, by_host, with_hosts }
+        Self { destinations, allow_origins, by_host, with_hosts }
     }
 
     /// `Ok(None)` is a request for retryd itself that matches no upstream.

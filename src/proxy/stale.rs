@@ -1,5 +1,6 @@
 //! `stale_if_error`: copies of good replies to GETs, for when no upstream can give one.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +16,13 @@ use super::Reply;
 use super::headers::tokens;
 use crate::config::CacheLimits;
 use crate::engine::{Call, Target};
-use crate::policy::credentials::looks_like_credential;
 use crate::policy::inspect::is_stream;
 
-const MAX_VARIANTS: usize = 8;
+/// Headers that differ between equal requests and cannot name a user. One that ends in `-` stands for all that start so.
+const INCIDENTAL: &str = "traceparent tracestate b3 x-b3- x-datadog- x-amzn-trace-id x-cloud-trace-context uber-trace-id \
+                          sentry-trace newrelic request-id x-request-id x-correlation-id x-stainless-retry-count retry-attempt \
+                          amz-sdk- x-amz-date x-stripe-client-telemetry idempotency-key date cache-control pragma \
+                          if-none-match if-modified-since content-length host";
 /// What an entry and each of its header fields cost beyond their text, roughly.
 const ENTRY_OVERHEAD: usize = 512;
 const FIELD_OVERHEAD: usize = 160;
@@ -31,6 +35,8 @@ pub struct Copy {
     headers: HeaderMap,
     body: Bytes,
     stored: Instant,
+    /// See [`StaleCache::editions`].
+    edition: u64,
     varies_on: Vec<HeaderName>,
     variant: Digest,
 }
@@ -51,25 +57,21 @@ impl Copy {
     }
 }
 
-/// The variants of one resource, newest first.
-type Variants = Arc<[Arc<Copy>]>;
-
 #[derive(Clone)]
 struct Size;
 
-impl Weighter<Digest, Variants> for Size {
-    fn weight(&self, _: &Digest, variants: &Variants) -> u64 {
-        let size = |copy: &Arc<Copy>| {
-            let fields =
-                copy.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
-            ENTRY_OVERHEAD + copy.body.len() + fields.sum::<usize>()
-        };
-        variants.iter().map(size).sum::<usize>() as u64
+impl Weighter<Digest, Arc<Copy>> for Size {
+    fn weight(&self, _: &Digest, copy: &Arc<Copy>) -> u64 {
+        let fields =
+            copy.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
+        (ENTRY_OVERHEAD + copy.body.len() + fields.sum::<usize>()) as u64
     }
 }
 
 pub struct StaleCache {
-    entries: Arc<Cache<Digest, Variants, Size>>,
+    entries: Arc<Cache<Digest, Arc<Copy>, Size>>,
+    /// A random number for each resource. Forgetting it outdates the copies of all its users at once.
+    editions: Cache<Digest, u64>,
     max_body: usize,
 }
 
@@ -78,7 +80,8 @@ impl StaleCache {
         // The guess at the count of entries sets the number of shards, and one entry must fit in a shard.
         let entries =
             Cache::with_weighter((limits.size / (256 * 1024)).clamp(1, 256) as usize, limits.size, Size);
-        Self { entries: Arc::new(entries), max_body: limits.max_body as usize }
+        let editions = Cache::new((limits.size as usize / (2 * ENTRY_OVERHEAD)).max(1));
+        Self { entries: Arc::new(entries), editions, max_body: limits.max_body as usize }
     }
 
     /// The request's place in the cache, if its route keeps copies.
@@ -87,12 +90,6 @@ impl StaleCache {
         let secrets = &target.route.secrets;
         let whose = secrets.credentials.iter().chain(&secrets.tenant);
         let places = whose.flat_map(|field| call.values(field).chain([&b""[..]]));
-        let may_be_secret = |name: &&HeaderName| {
-            **name != target.route.policy.idempotency.header && looks_like_credential(name.as_str())
-        };
-        let mut suspects: Vec<_> = call.headers.keys().filter(may_be_secret).cloned().collect();
-        suspects.sort_by(|one, other| one.as_str().cmp(other.as_str()));
-        let suspects = variant(&suspects, &call.headers);
         let body = call.payload.in_memory().filter(|_| call.method == Method::GET);
         // A reload may have pointed the upstream at another place or another account.
         let endpoint = &target.endpoint;
@@ -109,14 +106,21 @@ impl StaleCache {
             .chain(place)
             .chain(configured)
             .chain(secrets.query.iter().map(|(_, value)| value.as_bytes()));
-        let request = [call.target.as_bytes(), body.unwrap_or_default(), &suspects];
+        let resource = digest([call.target.as_bytes()].into_iter().chain(places));
+        let mut names: Vec<_> =
+            call.headers.keys().filter(|name| !is_incidental(name.as_str())).cloned().collect();
+        names.sort_by(|one, other| one.as_str().cmp(other.as_str()));
+        let key =
+            digest([&resource[..], body.unwrap_or_default(), &variant(&names, &call.headers)].into_iter());
         let usable = body.is_some() && !call.upgrade && call.only_reads(&target.route.policy);
-        Some(Slot { cache: self, key: digest(request.into_iter().chain(places)), call, max_age, usable })
+        Some(Slot { cache: self, resource, key, call, max_age, usable })
     }
 }
 
 pub struct Slot<'a> {
     cache: &'a StaleCache,
+    resource: Digest,
+    /// Of the resource and the whole request, since any header may name a user.
     key: Digest,
     call: &'a Call,
     max_age: Duration,
@@ -125,10 +129,10 @@ pub struct Slot<'a> {
 
 impl Slot<'_> {
     pub fn copy(&self) -> Option<Arc<Copy>> {
-        let variants = self.cache.entries.get(&self.key).filter(|_| self.usable)?;
-        let fits =
-            |copy: &&Arc<Copy>| copy.stored.elapsed() <= self.max_age && copy.suits(&self.call.headers);
-        variants.iter().find(fits).cloned()
+        let copy = self.cache.entries.get(&self.key).filter(|_| self.usable)?;
+        let is_current = self.cache.editions.get(&self.resource) == Some(copy.edition);
+        (is_current && copy.stored.elapsed() <= self.max_age && copy.suits(&self.call.headers))
+            .then_some(copy)
     }
 
     /// Keeps a copy of the answer once the caller has read it, or drops the copies that it outdates.
@@ -143,7 +147,7 @@ impl Slot<'_> {
             false => status.is_success(),
         };
         if outdates {
-            self.cache.entries.remove(&self.key);
+            self.cache.editions.remove(&self.resource);
         }
         let worth_keeping = self.usable
             && status == StatusCode::OK
@@ -157,14 +161,18 @@ impl Slot<'_> {
             .filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?)))
             .collect();
         let variant = variant(&varies_on, &self.call.headers);
+        let Ok(edition) =
+            self.cache.editions.get_or_insert_with(&self.resource, || Ok::<_, Infallible>(rand::random()));
         let (entries, key, upstream) = (Arc::clone(&self.cache.entries), self.key, upstream.to_owned());
         reply.body_mut().copy_to(self.cache.max_body, move |body| {
-            let copy = Arc::new(Copy { upstream, headers, body, stored: Instant::now(), varies_on, variant });
-            let known = entries.peek(&key).unwrap_or_default();
-            let others = known.iter().filter(|other| other.variant != variant).cloned();
-            entries.insert(key, [copy].into_iter().chain(others).take(MAX_VARIANTS).collect());
+            let copy = Copy { upstream, headers, body, stored: Instant::now(), edition, varies_on, variant };
+            entries.insert(key, Arc::new(copy));
         });
     }
+}
+
+fn is_incidental(name: &str) -> bool {
+    INCIDENTAL.split(' ').any(|listed| name == listed || (listed.ends_with('-') && name.starts_with(listed)))
 }
 
 /// `None` if no later request can be told to match.

@@ -21,6 +21,11 @@ pub struct GrantLock<'a> {
 }
 
 impl Queue {
+    /// Needs no lock, and so works in a store that cannot be written.
+    pub async fn read_grant<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&self.sealer.open(name, &self.store.grant(name.to_owned()).await.ok()??)?).ok()
+    }
+
     pub async fn lock_grant(&self, name: String) -> Result<GrantLock<'_>, StoreError> {
         let deadline = Instant::now() + PATIENCE;
         loop {

@@ -1,5 +1,6 @@
 //! Takes a request into the queue.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, Method};
@@ -9,10 +10,12 @@ use rand::RngExt;
 use super::item::{Flow, Item, Notify, Order, Status, millis};
 use super::message::StoredRequest;
 use super::order::FirstTry;
-use super::store::{Admitted, KeyDigests, NewItem, StoreError};
+use super::repeat::Sender;
+use super::store::{Admitted, Claimant, KeyDigests, NewItem, StoreError};
 use super::{INTAKE_BYTES, Queue, order_key};
 use crate::config::KeyScope;
 use crate::engine::{Attempt, Call, History, Target};
+use crate::policy::embedded::may_hold_credential;
 use crate::policy::origin::Origin;
 use crate::policy::query;
 
@@ -33,6 +36,11 @@ pub struct DeliveryOptions {
 pub enum IntakeError {
     #[error("a different request was already queued under this key")]
     KeyReused,
+    #[error(
+        "the same request was already queued under this key with other credentials, and this may be a repeat or another \
+         customer's. Set `tenant` to what tells customers apart, or `delivery.key_scope = \"upstream\"` if keys are unique"
+    )]
+    SenderUnclear,
     #[error("its order is taken from `{order_by}` (delivery.order_by), but {problem}")]
     NoOrderKey { order_by: String, problem: &'static str },
     #[error("the queue is full")]
@@ -62,7 +70,7 @@ impl Queue {
         options: &DeliveryOptions,
         earlier: History,
     ) -> Result<Item, IntakeError> {
-        let order_key = order_key(target, call, options)?;
+        let order_key = order_key(target, call, options).await?;
         let (_room, request) = self.read(target, call).await?;
         let (policy, now) = (&target.route.policy, self.store.now());
         let (number, secret) = {
@@ -71,7 +79,7 @@ impl Queue {
         };
         let max_age = millis(options.max_age.unwrap_or(Duration::MAX).min(policy.delivery.max_age));
         let key = key_of(target, call, options);
-        let identity = key.map(|key| self.identity(target, call, key, &request));
+        let claimant = key.map(|key| self.claimant(target, call, key, &request));
         let History { progress, attempts } = earlier;
         let item = Item {
             number,
@@ -79,13 +87,14 @@ impl Queue {
             upstream: target.upstream.name.clone(),
             method: call.method.clone(),
             batch: options.batch.clone(),
-            key: identity.as_ref().map(|identity| identity.key.clone()),
+            key: claimant.as_ref().map(|claimant| claimant.digests.key.clone()),
             accepted_at: now,
             max_age,
             order: order_key.map(|key| Order { key, on_stuck: policy.delivery.on_stuck }),
             notify: self.notify_of(target),
             host: call.origin.as_ref().map(Origin::name),
-            caller: call.caller_name().map(str::to_owned),
+            caller: call.owner().map(str::to_owned),
+            source: None,
             version: 1,
             status: Status::Queued,
             reason: None,
@@ -116,7 +125,7 @@ impl Queue {
         };
         let request = request.seal(&self.sealer, &item.id);
         let item = item.queued(now + millis(delay));
-        let new = NewItem { item, has_place: turn.is_some(), identity, request, attempts };
+        let new = NewItem { item, has_place: turn.is_some(), claimant, request, attempts };
         let item = admitted(self.store.accept(new, self.max_size).await?)?;
         self.wake(&item.upstream, Some(item.flow()));
         Ok(item)
@@ -131,7 +140,7 @@ impl Queue {
     ) -> Result<Option<Item>, IntakeError> {
         let Some(key) = key_of(target, call, options) else { return Ok(None) };
         let (_room, request) = self.read(target, call).await?;
-        self.store.find(self.identity(target, call, key, &request)).await?.map(admitted).transpose()
+        self.store.find(self.claimant(target, call, key, &request)).await?.map(admitted).transpose()
     }
 
     fn notify_of(&self, target: &Target) -> Option<Notify> {
@@ -150,7 +159,22 @@ impl Queue {
         let room = tokio::time::timeout(INTAKE_PATIENCE, self.intake.acquire_many(size)).await;
         let room = room.ok().and_then(Result::ok).ok_or(StoreError::Busy)?;
         let body = call.payload.upload().0.collect().await.map_err(StoreError::unavailable)?.to_bytes();
-        Ok((room, StoredRequest::new(call, body, &target.route.secrets)))
+        let (request, secrets) =
+            (StoredRequest::new(call, body, &target.route.secrets), Arc::clone(&target.route.secrets));
+        let search = move |call: &Call| {
+            let body = call.payload.in_memory().map(Into::into);
+            may_hold_credential(&call.headers, body, |name| secrets.names_credential(name), &[])
+        };
+        Ok((room, StoredRequest { is_body_secret: request.call.inspect(search).await, ..request }))
+    }
+
+    fn claimant(&self, target: &Target, call: &Call, key: &[u8], request: &StoredRequest) -> Claimant {
+        Claimant {
+            digests: self.identity(target, call, key, request),
+            upstream: target.upstream.name.clone(),
+            host: Flow::of(call).host,
+            sender: Sender::new(&target.route, call, request),
+        }
     }
 
     pub(super) fn identity(
@@ -195,6 +219,7 @@ fn admitted(admitted: Admitted) -> Result<Item, IntakeError> {
     match admitted {
         Admitted::Stored(item) => Ok(*item),
         Admitted::KeyReused => Err(IntakeError::KeyReused),
+        Admitted::SenderUnclear => Err(IntakeError::SenderUnclear),
         Admitted::Full => Err(IntakeError::Full),
     }
 }

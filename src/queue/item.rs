@@ -51,6 +51,11 @@ impl Status {
     pub fn is_result(self) -> bool {
         !matches!(self, Self::Queued | Self::Sending)
     }
+
+    /// Whether it may leave the store.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Delivered | Self::Discarded)
+    }
 }
 
 /// One caller's deliveries to one host. Each part is empty where there is none.
@@ -73,7 +78,7 @@ impl Flow {
 
     pub fn of(call: &Call) -> Self {
         let host = call.origin.as_ref().map(Origin::name).unwrap_or_default();
-        Self { host, caller: call.caller_name().unwrap_or_default().to_owned() }
+        Self { host, caller: call.owner().unwrap_or_default().to_owned() }
     }
 
     /// What makes a key this flow's own, so that no other caller or host can meet it. `None` for the plain flow.
@@ -126,6 +131,8 @@ pub struct Item {
     /// `name:port`, if the request named its host.
     pub host: Option<String>,
     pub caller: Option<String>,
+    /// For a notification, the upstream whose result it reports.
+    pub source: Option<String>,
 
     /// Rises with each change of state. A write that names an older one is refused.
     pub version: i64,

@@ -54,7 +54,7 @@ pub struct StoredRequest {
     pub body: Bytes,
     /// The names, in lower case, of its headers and parameters that were credentials when it was stored.
     pub credentials: Vec<String>,
-    /// The body quotes a reply, and so is encrypted as replies are.
+    /// The body quotes a reply or may hold a credential, and so is encrypted.
     pub is_body_secret: bool,
 }
 
@@ -172,6 +172,11 @@ impl StoredReply {
         let bytes = Bytes::from(sealer.open(id, sealed)?);
         let head = memchr::memchr(b'\n', &bytes)?;
         Some(Self { body: bytes.slice(head + 1..), ..serde_json::from_slice(&bytes[..head]).ok()? })
+    }
+
+    pub fn cut_to(self, length: usize) -> Self {
+        let body = self.body.slice(..self.body.len().min(length));
+        Self { truncated: self.truncated || body.len() < self.body.len(), body, ..self }
     }
 
     pub fn header_map(&self) -> HeaderMap {

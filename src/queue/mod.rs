@@ -14,12 +14,15 @@ mod message;
 mod migrate;
 mod notification;
 mod order;
+mod pauses;
 mod poller;
 mod redact;
+mod repeat;
 mod run;
 mod scheduler;
 mod seal;
 mod search;
+mod sessions;
 mod shown;
 mod store;
 mod view;
@@ -30,7 +33,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -128,13 +131,10 @@ impl Queue {
         }
     }
 
-    /// Ends a console session on every instance. It is remembered until it would have expired.
-    pub async fn sign_out(&self, session: &str, expires: SystemTime) -> Result<(), StoreError> {
-        self.store.sign_out(session.to_owned(), item::millis_at(expires)).await
-    }
-
-    pub async fn is_signed_out(&self, session: &str) -> Result<bool, StoreError> {
-        self.store.is_signed_out(session.to_owned()).await
+    /// For a store that was restored from a copy which does not know that it is one. Returns how many deliveries
+    /// now count as possibly carried out.
+    pub async fn record_restore(&self) -> Result<u64, StoreError> {
+        self.store.record_restore().await
     }
 
     pub fn reconfigure(&self, destinations: Arc<Destinations>) {

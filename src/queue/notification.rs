@@ -85,6 +85,7 @@ pub fn of(result: &Item, sealed_reply: Option<&[u8]>, sealer: &Sealer) -> Option
         notify: None,
         host: None,
         caller: result.caller.clone(),
+        source: Some(result.upstream.clone()),
         version: 1,
         status: Status::Queued,
         reason: None,
@@ -111,7 +112,7 @@ pub fn of(result: &Item, sealed_reply: Option<&[u8]>, sealer: &Sealer) -> Option
         request: request.seal(sealer, &item.id),
         item,
         has_place: true,
-        identity: None,
+        claimant: None,
         attempts: Vec::new(),
     })
 }

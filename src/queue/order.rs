@@ -1,34 +1,42 @@
 //! A request's order key, and the turn that a try-first request holds while it is being sent.
 
-use std::borrow::Cow;
-
-use serde_json::Value;
+use std::sync::Arc;
 
 use super::item::{Flow, Item};
 use super::store::{FIRST_TRY_VERSION, Sequence, StoreError};
 use super::{DeliveryOptions, IntakeError, LONGEST_KEY, Queue};
 use crate::config::OrderBy;
 use crate::engine::{Call, Target};
+use crate::policy::json::{Json, Unreadable};
 use crate::policy::query::only_value;
 
 /// The request's order key as it is stored. Each caller and each host has its own keys.
-pub fn order_key(
+pub async fn order_key(
     target: &Target,
     call: &Call,
     options: &DeliveryOptions,
 ) -> Result<Option<String>, IntakeError> {
     let scoped = |key| Flow::of(call).scope().into_iter().fold(key, |key, scope| format!("{key}\n{scope}"));
-    Ok(given_key(target, call, options)?.map(scoped))
+    Ok(given_key(target, call, options).await?.map(scoped))
 }
 
 /// The caller's `Retryd-Order`, or else what `delivery.order_by` finds in the request.
-fn given_key(target: &Target, call: &Call, options: &DeliveryOptions) -> Result<Option<String>, IntakeError> {
+async fn given_key(
+    target: &Target,
+    call: &Call,
+    options: &DeliveryOptions,
+) -> Result<Option<String>, IntakeError> {
     let delivery = &target.route.policy.delivery;
     let Some(order_by) = delivery.order_by.as_ref().filter(|_| options.order.is_none()) else {
         return Ok(options.order.clone());
     };
     let fault = |problem| IntakeError::NoOrderKey { order_by: order_by.to_string(), problem };
-    let value = find(order_by, call, delivery.max_body).map_err(fault)?;
+    let route = Arc::clone(&target.route);
+    let read = move |call: &Call| {
+        let delivery = &route.policy.delivery;
+        delivery.order_by.as_ref().map_or(Ok(Vec::new()), |order_by| find(order_by, call, delivery.max_body))
+    };
+    let value = call.inspect(read).await.map_err(fault)?;
     match str::from_utf8(&value).map(str::trim) {
         Ok("") => Err(fault("the value is empty")),
         Ok(key) if key.len() <= LONGEST_KEY && !key.contains(char::is_control) => Ok(Some(key.to_owned())),
@@ -38,7 +46,7 @@ fn given_key(target: &Target, call: &Call, options: &DeliveryOptions) -> Result<
 
 fn find(order_by: &OrderBy, call: &Call, max_body: u64) -> Result<Vec<u8>, &'static str> {
     const NOT_ONE: &str = "the request has no such value, or more than one";
-    let body = || call.payload.whole(max_body).unwrap_or(Cow::Borrowed(&[]));
+    let body = || call.plain_body(max_body).map_err(Unreadable::explanation);
     match order_by {
         OrderBy::Path => Ok(call.path().into()),
         OrderBy::Header(name) => match call.headers.get_all(name).iter().collect::<Vec<_>>()[..] {
@@ -46,21 +54,22 @@ fn find(order_by: &OrderBy, call: &Call, max_body: u64) -> Result<Vec<u8>, &'sta
             _ => Err(NOT_ONE),
         },
         OrderBy::Form(name) => {
-            let body = body();
+            let body = body()?;
             let form =
                 str::from_utf8(&body).ok().filter(|_| call.is_form()).ok_or("the body is not a form")?;
             only_value(form, name).ok_or(NOT_ONE)
         }
         OrderBy::Json(path, _) => {
-            let json: Value = serde_json::from_slice(&body()).map_err(|_| "the body is not JSON")?;
-            match path.query(&json).exactly_one().map_err(|_| NOT_ONE)? {
-                Value::String(text) => Ok(text.clone().into()),
+            let body = body()?;
+            let value = path.only(Json::parse(&body).map_err(Unreadable::explanation)?).ok_or(NOT_ONE)?;
+            match (value.as_str(), value.as_number()) {
+                (Some(text), _) => Ok(text.into_owned().into()),
                 // So that 17.0 is 17. Numbers too long for a float may share a key, which only slows them.
-                Value::Number(number) if number.is_f64() => {
+                (_, Some(number)) if number.is_f64() => {
                     Ok(number.as_f64().unwrap_or_default().to_string().into())
                 }
-                Value::Number(number) => Ok(number.to_string().into()),
-                _ => Err("the value is neither text nor a number"),
+                (_, Some(number)) => Ok(number.to_string().into()),
+                (None, None) => Err("the value is neither text nor a number"),
             }
         }
     }

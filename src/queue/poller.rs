@@ -160,14 +160,17 @@ impl<T: Transport + 'static> Poller<T> {
             return Ok(());
         }
         let _working = self.worker.working.token();
-        let (next, result) =
-            match queue.store.claim(self.upstream.clone(), queue.instance, claims.clone()).await {
-                Ok((claimed, next)) => {
-                    claimed.into_iter().for_each(|claimed| self.start(claimed));
-                    (next, Ok(()))
-                }
-                Err(error) => (vec![Some(0); claims.len()], Err(error)),
-            };
+        let (next, result) = match queue
+            .store
+            .claim(self.upstream.clone(), queue.instance, claims.clone(), queue.max_size)
+            .await
+        {
+            Ok((claimed, next)) => {
+                claimed.into_iter().for_each(|claimed| self.start(claimed));
+                (next, Ok(()))
+            }
+            Err(error) => (vec![Some(0); claims.len()], Err(error)),
+        };
         // A flow with nothing due soon is forgotten until a scan finds it again.
         let now = queue.store.now();
         let next = next.into_iter().map(|next| next.filter(|due| *due < now + millis(2 * STORE_POLL)));
@@ -176,11 +179,8 @@ impl<T: Transport + 'static> Poller<T> {
     }
 
     fn share_of(&self, caller: &str) -> Share {
-        if caller.is_empty() {
-            Share::default()
-        } else {
-            self.worker.registry.callers.load().named(caller).share
-        }
+        let owner = Some(caller).filter(|name| !name.is_empty());
+        self.worker.registry.callers.load().owning(owner).map(|caller| caller.share).unwrap_or_default()
     }
 
     fn start(&self, claimed: Claimed) {

@@ -14,6 +14,7 @@ use super::redact::Redactor;
 use super::store::{Change, Claimed, Note, StoreError};
 use super::worker::QueueWorker;
 use crate::auth::{Token, name_message};
+use crate::config::Secrets;
 use crate::engine::{Availability, Call, Overrides, RunResult, Target};
 use crate::policy::inspect::{BodyCopy, DECODED};
 use crate::policy::request::{Purpose, RunLimits};
@@ -39,9 +40,8 @@ impl<T: Transport> QueueWorker<T> {
             (None, _) => Change::damaged(&item, "request"),
             (_, None) => Change::to(item.queued(store.now())),
             (Some(mut request), Some(destination)) => {
-                request.call.caller =
-                    item.caller.as_deref().map(|name| self.registry.callers.load().named(name));
-                let target = destination.target(&request.call);
+                request.call.caller = self.registry.callers.load().owning(item.caller.as_deref());
+                let (target, _) = destination.route(&request.call).await;
                 // For a notification, or what was accepted before its upstream had `auth`.
                 name_message(&mut request.call, &target.route, || item.number as u128);
                 let has_moved = request.call.origin.is_some() != destination.upstream.hosts.is_some()
@@ -56,7 +56,7 @@ impl<T: Transport> QueueWorker<T> {
         };
         // Giving up here would turn a known result into an unknown one.
         let change = Arc::new(change);
-        while let Err(error) = store.change(Arc::clone(&change)).await {
+        while let Err(error) = store.change(Arc::clone(&change), queue.max_size).await {
             if !error.is_retryable() {
                 return tracing::error!(id = item.id, %error, "a delivery's result cannot be stored");
             }
@@ -89,10 +89,12 @@ impl<T: Transport> QueueWorker<T> {
         let (is_busy, mut after) = (Cell::new(false), item.clone());
         let account = self.registry.reporter.open_run(&item.id, &call.headers);
         let mut journal = StoreJournal::new(&self.queue, item, &is_busy);
+        let is_circuit_open = || target.availability("") != Availability::Ready;
+        let was_circuit_open = is_circuit_open();
         let mut result = tokio::select! {
             biased;
             () = self.interruption(item, &is_busy) => RunResult::from(Outcome::Cancelled),
-            result = self.engine.run(target, call, limits, &mut after.progress, &mut journal, &account) => result,
+            result = self.engine.deliver(target, call, limits, &mut after.progress, &mut journal, &account) => result,
         };
 
         let reply = self.seal_reply(&mut result, target, item, call).await;
@@ -114,7 +116,7 @@ impl<T: Transport> QueueWorker<T> {
             is_token_suspect: result.is_token_suspect,
             is_keyed: policy.idempotency.honored && call.has_key(policy, &after.progress),
             is_redirected_in_doubt: matches!(after.last_status, Some(300..400)) && after.may_have_arrived(),
-            is_circuit_open: target.availability("") != Availability::Ready,
+            is_circuit_open: was_circuit_open || is_circuit_open(),
             unkeyed_503s: earlier_503s.filter(|_| new_503s > 0).map(|earlier| earlier + new_503s),
             attempts_per_run,
             named_wait: after.progress.not_before.map(|time| between(now, millis_at(time))),
@@ -198,7 +200,8 @@ impl<T: Transport> QueueWorker<T> {
         let whole = reply.body_mut().read_ahead(DECODED, Instant::now() + REPLY_READING_TIME).await;
         let body = BodyCopy::decode(reply.headers(), reply.body().ahead(), whole);
         let token = reply.extensions().get::<Arc<Token>>().map(Arc::as_ref);
-        let redactor = Redactor::new(call, &target.route.secrets, token, !result.outcome.ended_well());
+        let secrets = reply.extensions().get::<Arc<Secrets>>().unwrap_or(&target.route.secrets);
+        let redactor = Redactor::new(call, secrets, token, !result.outcome.ended_well());
         let stored = StoredReply::new(reply.status().as_u16(), reply.headers(), &body, &redactor);
         Some(stored.seal(&self.queue.sealer, &item.id))
     }

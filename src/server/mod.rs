@@ -6,24 +6,25 @@ mod ports;
 mod reload;
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::runtime::{LocalOptions, LocalRuntime};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::admin::{self, Admin};
-use crate::config::{self, Config, PostgresSettings, Shutdown, StoreLocation};
+use crate::admin::{self, Admin, Sessions};
+use crate::config::{self, Config, PostgresSettings, QueueSettings, Shutdown, StoreLocation};
 use crate::engine::{Engine, Registry};
 use crate::fleet::{self, Exchange};
 use crate::proxy::{self, Listener, ListenerInfo, Proxy, Router, StaleCache};
 use crate::queue::{self, Queue, QueueWorker};
 use crate::telemetry::{Metrics, SUMMARY_INTERVAL, Tracer};
-use crate::tokens::Issuer;
+use crate::tokens::{Issuer, TokenStore};
 use crate::transport::{Egress, HttpTransport, Spool};
 use otlp::Exporter;
 use ports::{bind, proxy_listener};
@@ -38,6 +39,10 @@ const BLOCKING_THREADS: usize = 16;
 pub struct Server {
     proxy: Arc<Proxy>,
     admin_settings: Arc<ArcSwap<config::Admin>>,
+    sessions: Arc<Sessions>,
+    token_store: TokenStore,
+    /// As [`Config::ports`] gave them at the start.
+    ports: Vec<(SocketAddr, Option<String>)>,
     proxy_address: SocketAddr,
     admin_address: SocketAddr,
     stopping: CancellationToken,
@@ -49,12 +54,9 @@ impl Server {
     /// Returns once every port is bound, so connections made from then on are served.
     pub fn start(config: Config) -> anyhow::Result<Self> {
         log_warnings(&config);
-        let mut listeners = vec![proxy_listener(config.listen, None)?];
-        for upstream in &config.upstreams {
-            listeners.extend(
-                upstream.listen.map(|address| proxy_listener(address, Some(&upstream.name))).transpose()?,
-            );
-        }
+        let ports = config.ports();
+        let listeners = ports.iter().map(|(address, upstream)| proxy_listener(*address, upstream.as_ref()));
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let admin_socket = bind(config.admin.listen, "`admin.listen` or --admin-listen")?;
         let metrics_socket =
             config.admin.metrics_listen.map(|address| bind(address, "`admin.metrics_listen`")).transpose()?;
@@ -72,7 +74,7 @@ impl Server {
             .as_ref()
             .map(|settings| Queue::open(settings, Arc::clone(&destinations)).map(Arc::new));
         let proxy = Arc::new(Proxy {
-            router: Arc::new(Router::new(destinations)).into(),
+            router: Arc::new(Router::new(destinations, config.allow_origins)).into(),
             tls: config.tls.into(),
             queue: queue.transpose()?,
             registry,
@@ -84,6 +86,9 @@ impl Server {
         });
         let mut server = Self {
             proxy: Arc::clone(&proxy),
+            sessions: Arc::new(Sessions::new(proxy.queue.clone(), &config.admin.operators)),
+            token_store: Arc::new(proxy.queue.clone().map_or_else(OnceLock::new, OnceLock::from)),
+            ports,
             admin_settings: Arc::new(ArcSwap::from_pointee(config.admin)),
             proxy_address: listeners[0].info.address,
             admin_address: admin_socket.local_addr()?,
@@ -91,6 +96,8 @@ impl Server {
             stopped: CancellationToken::new(),
             threads: Vec::new(),
         };
+
+        server.open_token_store(config.token_store.as_ref())?;
 
         let mut tracer = None;
         if let Some(collector) = config.tracing {
@@ -120,9 +127,10 @@ impl Server {
             })?;
         }
 
-        let (queue, working, token_egress) = (proxy.queue.clone(), proxy.open.clone(), Arc::clone(&egress));
+        let (store, working, token_egress) =
+            (Arc::clone(&server.token_store), proxy.open.clone(), Arc::clone(&egress));
         server.spawn("tokens".to_owned(), move || {
-            let issuer = Issuer::new(HttpTransport::new(token_egress), queue, working);
+            let issuer = Issuer::new(HttpTransport::new(token_egress), store, working);
             tokio::task::spawn_local(issuer.serve(token_requests));
             Ok(())
         })?;
@@ -130,17 +138,17 @@ impl Server {
         if let Some(queue) = proxy.queue.clone() {
             let (registry, draining, working) =
                 (Arc::clone(&proxy.registry), proxy.draining.clone(), proxy.open.clone());
+            let (ready, pauses_hold) = std::sync::mpsc::channel();
             server.spawn("queue".to_owned(), move || {
                 let engine = Engine::new(HttpTransport::new(egress), queue.clock(), rand::make_rng());
-                tokio::task::spawn_local(queue::work(QueueWorker {
-                    queue,
-                    engine,
-                    registry,
-                    draining,
-                    working,
-                }));
+                tokio::task::spawn_local(async move {
+                    Arc::clone(&queue).keep_pauses(Arc::clone(&registry), working.clone()).await;
+                    let _ = ready.send(());
+                    queue::work(QueueWorker { queue, engine, registry, draining, working }).await;
+                });
                 Ok(())
             })?;
+            pauses_hold.recv()?;
         }
 
         if let Some(StoreLocation::Postgres(database)) = config.queue.map(|queue| queue.store)
@@ -160,6 +168,7 @@ impl Server {
         let admin = Admin {
             proxy: Arc::clone(&proxy),
             settings: Arc::clone(&server.admin_settings),
+            sessions: Arc::clone(&server.sessions),
             is_on_loopback: server.admin_address.ip().is_loopback(),
             stopping: server.stopping.clone(),
         };
@@ -192,8 +201,11 @@ impl Server {
         Ok(server)
     }
 
-    /// Applies the upstreams, who has access, and the certificates. Requests under way keep the configuration that they began with.
-    pub fn reconfigure(&self, config: &Config) {
+    /// Applies the upstreams, who has access, and the certificates. Requests under way keep the configuration that they
+    /// began with, but for its secrets.
+    pub fn reconfigure(&self, config: &Config) -> anyhow::Result<()> {
+        config.check_exposure(&self.ports)?;
+        self.open_token_store(config.token_store.as_ref())?;
         log_warnings(config);
         let removed = [
             ("callers", !self.proxy.registry.callers.load().is_empty() && config.callers.is_empty()),
@@ -211,13 +223,24 @@ impl Server {
             );
         }
         let destinations = Arc::new(self.proxy.registry.bind(&config.upstreams));
-        let router = Arc::new(Router::new(Arc::clone(&destinations)));
+        let router = Arc::new(Router::new(Arc::clone(&destinations), config.allow_origins.clone()));
         // The queue first, or it could take a new upstream's delivery for one whose upstream is gone.
         self.proxy.queue.iter().for_each(|queue| queue.reconfigure(Arc::clone(&destinations)));
         self.proxy.registry.callers.store(Arc::clone(&config.callers));
         self.proxy.router.store(router);
         self.proxy.tls.store(config.tls.clone());
-        self.admin_settings.store(Arc::new(config.admin.clone()));
+        let before = self.admin_settings.swap(Arc::new(config.admin.clone()));
+        self.sessions.reconfigure(&before.operators, &config.admin.operators);
+        Ok(())
+    }
+
+    fn open_token_store(&self, settings: Option<&QueueSettings>) -> anyhow::Result<()> {
+        if let Some(settings) = settings.filter(|_| self.token_store.get().is_none()) {
+            let remedy = "a `refresh_token` needs a store for its successors. To choose its place, set `store` in [queue]";
+            let store = Queue::open(settings, Arc::default()).context(remedy)?;
+            self.token_store.get_or_init(|| Arc::new(store));
+        }
+        Ok(())
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -244,7 +267,8 @@ impl Server {
         for thread in self.threads {
             let _ = thread.join();
         }
-        self.proxy.queue.iter().for_each(|queue| queue.close());
+        // It is the queue's, if there is a queue.
+        self.token_store.get().iter().for_each(|store| store.close());
     }
 
     /// Starts a thread whose runtime runs the tasks that `set_up` spawns. All threads run until the drain has

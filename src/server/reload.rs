@@ -42,25 +42,28 @@ impl<L: Fn() -> Result<Config, ConfigError>> Reloader<L> {
     pub fn reload(&mut self, server: &Server) {
         // Read first, so that a change made during the load is not missed.
         self.loaded = read(self.loaded.keys());
-        match (self.load)() {
+        let loaded = (self.load)().map_err(anyhow::Error::from);
+        // What only the running proxy refuses is refused again until a file changes, so it is not tried again.
+        self.invalid = loaded.is_err();
+        let applied = loaded.and_then(|config| server.reconfigure(&config).map(|()| config));
+        server.metrics().record_reload(applied.is_ok());
+        match applied {
             Ok(config) => {
                 let mut loaded = read(config.provenance.files.iter());
                 loaded.iter_mut().for_each(|(path, content)| {
                     *content = self.loaded.get(path).copied().unwrap_or(*content)
                 });
-                (self.loaded, self.invalid) = (loaded, false);
-                server.reconfigure(&config);
+                self.loaded = loaded;
                 for key in config.provenance.needing_restart(&self.started_with) {
                     tracing::warn!(key, "this key has changed, but takes effect only after a restart");
                 }
                 tracing::info!(upstreams = config.upstreams.len(), "reloaded");
             }
             Err(error) => {
+                let error = format!("{error:#}");
                 tracing::error!(%error, "the configuration is invalid, so the one before it stays in force");
-                self.invalid = true;
             }
         }
-        server.metrics().record_reload(!self.invalid);
     }
 }
 

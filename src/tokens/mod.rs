@@ -5,7 +5,7 @@ mod oauth;
 mod refresh;
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
@@ -16,19 +16,20 @@ use crate::policy::Named;
 use crate::queue::Queue;
 use crate::transport::HttpTransport;
 
+/// Keeps rotated refresh tokens. It is set before any upstream has one.
+pub type TokenStore = Arc<OnceLock<Arc<Queue>>>;
+
 pub struct Issuer {
     transport: HttpTransport,
-    /// Keeps rotated refresh tokens.
-    queue: Option<Arc<Queue>>,
-    /// Keeps them if there is no store.
-    grants: refresh::Grants,
+    store: TokenStore,
+    turns: refresh::Turns,
     /// Holds each refresh, so that a drain waits until its token is stored.
     working: TaskTracker,
 }
 
 impl Issuer {
-    pub fn new(transport: HttpTransport, queue: Option<Arc<Queue>>, working: TaskTracker) -> Self {
-        Self { transport, queue, grants: Default::default(), working }
+    pub fn new(transport: HttpTransport, store: TokenStore, working: TaskTracker) -> Self {
+        Self { transport, store, turns: Default::default(), working }
     }
 
     pub async fn serve(self, mut caches: mpsc::UnboundedReceiver<TokenRequests>) {

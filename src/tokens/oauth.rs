@@ -67,11 +67,12 @@ pub async fn request(
     let (access, refresh_token) = match exchange(transport, settings, refresh_token).await {
         Ok(reply) => {
             let body = BodyCopy::decode(reply.headers(), reply.body(), true);
-            let rotated = body
-                .json()
+            let json: Option<Value> = serde_json::from_slice(body.bytes()).ok();
+            let rotated = json
+                .as_ref()
                 .filter(|_| reply.status().is_success())
                 .and_then(|json| text(json, "refresh_token"));
-            (read(&reply, body.json()), rotated.map(str::to_owned))
+            (read(&reply, json.as_ref()), rotated.map(str::to_owned))
         }
         Err(problem) => {
             (Err(TokenError::new(TokenFault::Unavailable, format!("the token endpoint: {problem}"))), None)

@@ -15,11 +15,11 @@ use super::oauth::{self, Access};
 use crate::auth::{Token, TokenError, TokenFault};
 use crate::config::OAuth2;
 
-/// By name. They outlive a reload, since the refresh token in the configuration may by then be used up.
-pub type Grants = RefCell<BTreeMap<String, Rc<Mutex<Grant>>>>;
+/// By the grant's name. The store's lock is this whole instance's, so its tasks take turns here.
+pub type Turns = RefCell<BTreeMap<String, Rc<Mutex<()>>>>;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Grant {
+struct Grant {
     /// The latest that the provider gave.
     refresh_token: Option<String>,
     /// Shared with the other instances, since a refresh may revoke the access token before it.
@@ -43,22 +43,26 @@ impl Issuer {
         previous: &mut Option<SystemTime>,
     ) -> Result<Token, TokenError> {
         let (name, _working) = (grant_name(settings), self.working.token());
-        let grant = Rc::clone(self.grants.borrow_mut().entry(name.clone()).or_default());
-        let mut grant = grant.lock().await;
-        let Some(queue) = &self.queue else {
-            return self.renew(&mut grant, settings, token_id, previous, SystemTime::now()).await;
+        let unavailable = |why: &dyn std::fmt::Display| {
+            TokenError::new(TokenFault::Unavailable, format!("the refresh token is in the store, and {why}"))
         };
-        let lock = queue.lock_grant(name).await.map_err(|error| {
-            TokenError::new(
-                TokenFault::Unavailable,
-                format!("the refresh token is in the queue's store, and {error}"),
-            )
-        })?;
-        if let Some(stored) = lock.read() {
-            *grant = stored;
+        let store = self.store.get().ok_or_else(|| unavailable(&"that is not open"))?;
+        // After a start, a stored token that is still valid serves at once, even if the store cannot be written.
+        if previous.is_none()
+            && let Some(grant) = store.read_grant::<Grant>(&name).await
+            && let Some(token) = grant.unused_token(token_id, previous, store.clock()())
+        {
+            return token;
         }
-        let result = self.renew(&mut grant, settings, token_id, previous, queue.clock()()).await;
-        lock.release(&*grant).await;
+        let turn = Rc::clone(self.turns.borrow_mut().entry(name.clone()).or_default());
+        let _alone = turn.lock().await;
+        let lock = store.lock_grant(name).await.map_err(|error| unavailable(&error))?;
+        let (mut grant, now) = (lock.read::<Grant>().unwrap_or_default(), store.clock()());
+        let result = match grant.unused_token(token_id, previous, now) {
+            Some(token) => token,
+            None => self.renew(&mut grant, settings, token_id, previous, now).await,
+        };
+        lock.release(&grant).await;
         result
     }
 
@@ -70,20 +74,29 @@ impl Issuer {
         previous: &mut Option<SystemTime>,
         now: SystemTime,
     ) -> Result<Token, TokenError> {
-        if let Some(shared) = grant.access.as_ref().filter(|shared| shared.token_id == token_id)
-            && let age = now.duration_since(shared.asked_at).unwrap_or_default()
-            && previous.replace(shared.asked_at) != Some(shared.asked_at)
-            && !Token::is_due(age, shared.access.life)
-        {
-            return shared.access.token(age);
-        }
         let refresh_token = grant.refresh_token.as_ref().or(settings.refresh_token.as_ref());
         let reply = oauth::request(&self.transport, settings, refresh_token.map(String::as_str)).await;
         grant.refresh_token = reply.refresh_token.or(grant.refresh_token.take());
         let access = reply.access?;
-        let token = access.token(reply.took)?;
+        let token = access.token(reply.took)?.renewed_early();
         (grant.access, *previous) = (Some(SharedAccess { access, asked_at: now, token_id }), Some(now));
         Ok(token)
+    }
+}
+
+impl Grant {
+    /// The stored access token, if it is valid and is not the one to be replaced.
+    fn unused_token(
+        &self,
+        token_id: u64,
+        previous: &mut Option<SystemTime>,
+        now: SystemTime,
+    ) -> Option<Result<Token, TokenError>> {
+        let shared = self.access.as_ref().filter(|shared| shared.token_id == token_id)?;
+        let age = now.duration_since(shared.asked_at).unwrap_or_default();
+        (previous.replace(shared.asked_at) != Some(shared.asked_at)
+            && Token::is_valid(age, shared.access.life))
+        .then(|| shared.access.token(age).map(Token::renewed_early))
     }
 }
 

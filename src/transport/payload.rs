@@ -13,7 +13,8 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
-use tokio::task::JoinHandle;
+use tokio::sync::Semaphore;
+use tokio::task::{JoinError, JoinHandle};
 use tokio::time::Instant;
 
 use super::BoxError;
@@ -79,8 +80,7 @@ impl Payload {
         }
     }
 
-    /// The whole body, if it is kept and no longer than `limit`. A spooled one is read on this thread, so a worker
-    /// holds only one such copy at a time.
+    /// The whole body, if it is kept and no longer than `limit`. A large one should be read in [`Self::aside`].
     pub fn whole(&self, limit: u64) -> Option<Cow<'_, [u8]>> {
         if !self.is_kept() || self.least_len() > limit {
             return None;
@@ -88,10 +88,40 @@ impl Payload {
         let Some(Kept { file: Some(spooled), tail, .. }) = self.kept.as_deref() else {
             return self.in_memory().map(Cow::from);
         };
-        let mut body = vec![0; spooled.len() as usize];
-        spooled.file.read_exact_at(&mut body, 0).ok()?;
-        body.extend_from_slice(tail);
+        let mut body = vec![0; spooled.len() as usize + tail.len()];
+        let (start, end) = body.split_at_mut(spooled.len() as usize);
+        spooled.file.read_exact_at(start, 0).ok()?;
+        end.copy_from_slice(tail);
         Some(body.into())
+    }
+
+    /// Does `work` on this body. For a large one that is done on another thread and one at a time, so that the process
+    /// holds only one such copy, and no other request waits.
+    pub async fn aside<R: Send + 'static>(&self, work: impl FnOnce() -> R + Send + 'static) -> R {
+        static TURN: Semaphore = Semaphore::const_new(1);
+        if !self.is_large() {
+            return work();
+        }
+        let turn = TURN.acquire().await;
+        match tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(JoinError::try_into_panic) {
+            Ok(result) => result,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.is_kept() && self.least_len() > BLOCK as u64
+    }
+
+    /// Another body, kept as this one is. `None` if the spool has no room for it.
+    pub fn replaced_by(&self, body: Vec<u8>) -> Option<Self> {
+        let Some(spooled) = self.kept.as_ref().and_then(|kept| kept.file.as_ref()) else {
+            return Some(Bytes::from(body).into());
+        };
+        let file = Some(spooled.beside(&body).ok()?);
+        Some(Self::spooled(Kept { file, tail: Bytes::new(), trailers: None, _memory: None }, None))
     }
 
     pub fn has_trailers(&self) -> bool {

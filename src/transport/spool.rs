@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -43,6 +43,11 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    fn on_disk(disk: &Arc<Capacity>, bytes: usize) -> io::Result<Self> {
+        let mut room = Self { allowance: Arc::clone(disk), bytes: 0 };
+        if room.resize(bytes as u64) { Ok(room) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+
     fn resize(&mut self, bytes: u64) -> bool {
         let Capacity { limit, used } = &*self.allowance;
         let resized = |used: u64| Some(used - self.bytes + bytes).filter(|total| total <= limit);
@@ -64,24 +69,37 @@ impl Drop for Reservation {
 pub struct SpoolFile {
     pub file: Arc<File>,
     reserved: Reservation,
+    dir: Arc<Path>,
 }
 
 impl SpoolFile {
     pub fn len(&self) -> u64 {
         self.reserved.bytes
     }
+
+    /// Another file in the same spool.
+    pub fn beside(&self, content: &[u8]) -> io::Result<Self> {
+        let reserved = Reservation::on_disk(&self.reserved.allowance, content.len())?;
+        let file = tempfile::tempfile_in(&self.dir)?;
+        file.write_all_at(content, 0)?;
+        Ok(Self { file: Arc::new(file), reserved, dir: Arc::clone(&self.dir) })
+    }
 }
 
 pub struct Spool {
     memory: Arc<Capacity>,
     disk: Arc<Capacity>,
-    dir: PathBuf,
+    dir: Arc<Path>,
 }
 
 impl Spool {
     pub fn new(limits: &SpoolLimits) -> Self {
         let allowance = |limit| Arc::new(Capacity { limit, used: AtomicU64::new(0) });
-        Self { memory: allowance(limits.memory), disk: allowance(limits.disk), dir: limits.dir.clone() }
+        Self {
+            memory: allowance(limits.memory),
+            disk: allowance(limits.disk),
+            dir: limits.dir.as_path().into(),
+        }
     }
 
     /// Bytes in use in memory and on disk.
@@ -129,10 +147,7 @@ impl Spool {
     }
 
     async fn append(&self, spooled: &mut Option<SpoolFile>, block: Bytes) -> io::Result<()> {
-        let mut room = Reservation { allowance: Arc::clone(&self.disk), bytes: 0 };
-        if !room.resize(block.len() as u64) {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
+        let mut room = Reservation::on_disk(&self.disk, block.len())?;
         let (existing, offset) =
             spooled.as_ref().map_or((None, 0), |spooled| (Some(Arc::clone(&spooled.file)), spooled.len()));
         let dir = self.dir.clone();
@@ -143,7 +158,7 @@ impl Spool {
         .await??;
         match spooled {
             Some(spooled) => spooled.reserved.bytes += std::mem::take(&mut room.bytes),
-            None => *spooled = Some(SpoolFile { file, reserved: room }),
+            None => *spooled = Some(SpoolFile { file, reserved: room, dir: Arc::clone(&self.dir) }),
         }
         Ok(())
     }

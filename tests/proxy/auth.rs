@@ -64,7 +64,7 @@ async fn a_faulty_auth_is_refused_with_its_cause_and_without_its_secrets() {
 }
 
 #[tokio::test]
-async fn check_hides_secrets_and_says_what_a_restart_loses_without_a_store() {
+async fn check_hides_secrets() {
     let setup = Setup::new(
         "[upstreams.a]\nurl = 'http://a.test'\n\
          auth = { type = 'oauth2', token_url = 'http://id.test/t?k=SECRET', client_id = 'app', client_secret = 'SECRET', \
@@ -77,6 +77,4 @@ async fn check_hides_secrets_and_says_what_a_restart_loses_without_a_store() {
     let (code, output) = setup.run(&["check"]).await;
 
     assert!(code == 0 && output.contains("http://id.test/t") && !output.contains(MARK), "{output}");
-    assert_contains(&output, "a restart loses any newer refresh token");
-    assert!(!setup.config("[queue]").run(&["check"]).await.1.contains("warning"));
 }

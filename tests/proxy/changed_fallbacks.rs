@@ -39,7 +39,9 @@ async fn a_body_that_set_cannot_change_skips_the_fallback_and_says_why() {
     let (proxy, _own) = falling_back("set = { '$.model' = 'small' }", &spare).await;
 
     for (index, (body, why)) in
-        [("model=large", "is JSON"), (r#"{"model": "#, "is JSON"), ("[]", "no place")].into_iter().enumerate()
+        [("model=large", "not JSON"), (r#"{"model": "#, "not JSON"), ("[]", "no place")]
+            .into_iter()
+            .enumerate()
     {
         let answer = proxy.post("/up/x").header("retryd-max-attempts", "1").body(body).await;
 

@@ -46,8 +46,8 @@ async fn an_unlisted_token_names_a_tenant_and_a_signature_does_not() {
 
 #[tokio::test]
 async fn a_route_on_another_origin_says_whether_it_gets_the_credentials() {
-    for (choice, is_sent, warnings) in
-        [("", true, 1), ("send_credentials = true", true, 0), ("send_credentials = false", false, 0)]
+    for (choice, is_sent) in
+        [("", false), ("send_credentials = true", true), ("send_credentials = false", false)]
     {
         let (own, other) = (Mock::script([status(200)]), Mock::script([status(200)]));
         let policy = format!(
@@ -56,8 +56,11 @@ async fn a_route_on_another_origin_says_whether_it_gets_the_credentials() {
             own.url, other.url
         );
         let setup = Setup::to(&own.url, &policy.replace(",  }", " }"));
-        let (code, output) = setup.run(&["check"]).await;
-        assert_eq!((code, output.matches("warning: ").count()), (0, warnings), "{output}");
+        if choice.is_empty() {
+            let (code, output) = setup.run(&["run"]).await;
+            assert!(code == 1 && output.contains("`send_credentials = true`"), "{output}");
+            continue;
+        }
         let proxy = setup.start().await;
 
         proxy.get("/up/files/1").await;
@@ -65,6 +68,57 @@ async fn a_route_on_another_origin_says_whether_it_gets_the_credentials() {
 
         assert_eq!(format!("{:?}", other.call(0)).matches("SECRET").count(), if is_sent { 2 } else { 0 });
         assert_eq!(own.call(0).header("authorization"), Some("SECRET"));
-        assert_eq!(proxy.await_events("configuration", warnings).await.len(), warnings);
     }
+}
+
+#[tokio::test]
+async fn a_credential_in_a_body_or_a_path_keeps_a_request_from_another_origin() {
+    let large = format!(r#"{{"text": "{}", "api_key": "SECRET"}}"#, "a".repeat(MIB));
+    let token = "/up/bot1:AAEhBOweik6ad9r_QXMENQjcrGbqCr4K/send";
+    for (fallback, target, body, sent) in [
+        ("", "/up/x", r#"{"api_key": "SECRET"}"#, None),
+        ("", "/up/x", &large, None),
+        ("", token, "{}", None),
+        (", path = '/{path.2}'", token, "{}", Some("{}")),
+        (
+            ", set = { '$.api_key' = 'own' }",
+            "/up/x",
+            r#"{"api_key": "SECRET"}"#,
+            Some(r#"{"api_key": "own"}"#),
+        ),
+        ("", "/up/x", r#"{"max_tokens": 1}"#, Some(r#"{"max_tokens": 1}"#)),
+    ] {
+        let (own, other) = (Mock::script([status(429)]), Mock::script([status(200)]));
+        let policy = format!("retry.max_attempts = 1\nfallback = {{ upstream = 'b'{fallback} }}");
+        let proxy =
+            Setup::to(&own.url, &policy).config(&format!("upstreams.b.url = '{}'", other.url)).start().await;
+
+        let answer = proxy.post(target).body(body.to_owned()).await;
+
+        assert_eq!(
+            other.calls().first().map(|call| &call.body[..]),
+            sent.map(str::as_bytes),
+            "{fallback} {target}"
+        );
+        assert_eq!(
+            answer.header("retryd-skipped").is_some_and(|why| why.contains("credential")),
+            sent.is_none()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_set_adds_for_one_fallback_does_not_go_on_to_the_next() {
+    let [own, second, third] = [429, 429, 200].map(|code| Mock::script([status(code)]));
+    let others = format!(
+        "defaults.retry.max_attempts = 1\nupstreams.b = {{ url = '{}', fallback = 'c' }}\nupstreams.c.url = '{}'",
+        second.url, third.url
+    );
+    let policy = "fallback = { upstream = 'b', set = { '$.api_key' = 'for-b', '$.model' = 'small' } }";
+    let proxy = Setup::to(&own.url, policy).config(&others).start().await;
+
+    proxy.post("/up/x").body("{}").await;
+
+    assert_eq!(second.call(0).body, r#"{"api_key":"for-b","model":"small"}"#);
+    assert_eq!(third.call(0).body, r#"{"model":"small"}"#);
 }

@@ -1,6 +1,15 @@
 //! TLS on the proxy's port and the admin port.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
 use http::Version;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
 use crate::support::*;
 
@@ -119,4 +128,41 @@ async fn the_commands_reach_an_admin_port_with_tls() {
     assert_eq!(shell.run(&["status", "--admin", &secure, "--ca", "ca.pem"]).await.0, 0);
     assert_contains(&shell.run(&["status", "--admin", &secure, "--ca", "other.pem"]).await.1, "TLS failed");
     assert_contains(&shell.run(&["status", "--admin", &address]).await.1, "https://");
+}
+
+/// Returns what asks for a path on that one connection, and gives the status.
+async fn connect(address: SocketAddr, config: ClientConfig, path: &'static str) -> impl AsyncFnMut() -> u16 {
+    let socket = TcpStream::connect(address).await.unwrap();
+    let stream = TlsConnector::from(Arc::new(config)).connect(address.ip().into(), socket).await.unwrap();
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.unwrap();
+    tokio::spawn(connection);
+    async move || {
+        sender.ready().await.unwrap();
+        let request = http::Request::get(path).header("host", "127.0.0.1").body(String::new()).unwrap();
+        sender.send_request(request).await.unwrap().status().as_u16()
+    }
+}
+
+#[tokio::test]
+async fn an_open_connection_ends_with_its_certificate_or_its_ca() {
+    let (authority, mock) = (Authority::generate(), Mock::script([status(200)]));
+    let tls = format!("{TLS}\n").replace(" }", ", client_ca = 'ca.pem' }");
+    let setup = Setup::to(&mock.url, "").config(&tls).config(&tls.replace("server", "admin"));
+    let proxy = with_files(setup, &authority).start().await;
+    let expiry = SystemTime::now() + ms(5000);
+    let (brief, lasting) =
+        (authority.caller_until(&authority, Some("a.test"), expiry), authority.caller(Some("a.test")));
+    let mut expiring = connect(proxy.address(), brief.clone(), "/up/a").await;
+    let mut caller = connect(proxy.address(), lasting.clone(), "/up/a").await;
+    let mut operator = connect(proxy.listener("admin"), lasting, "/healthz").await;
+    assert_eq!([expiring().await, caller().await, operator().await], [200; 3]);
+
+    eventually("the certificate to expire", async || SystemTime::now() > expiry + ms(1000)).await;
+
+    assert_eq!([expiring().await, caller().await], [401, 200]);
+    // A copy of the settings shares their sessions, and so would resume one.
+    assert!(proxy.get("/up/a").tls(brief).gets_cut_off().await);
+    std::fs::write(proxy.path("ca.pem"), Authority::generate().pem()).unwrap();
+    proxy.await_events("reloaded", 1).await;
+    assert_eq!([caller().await, operator().await], [401; 2]);
 }

@@ -164,3 +164,14 @@ async fn teams_share_one_retryd_and_reach_only_their_upstreams() {
     assert_contains(&output, "The caller `reports` may not call `payments`");
     assert_eq!((payments.hits(), payments.call(0).header("authorization")), (1, Some("Bearer payments_key")));
 }
+
+#[tokio::test]
+async fn the_webhook_recipe_trusts_its_key_for_as_long_as_it_retries() {
+    let check = async |more| setup("Send webhooks", &[]).config(more).run(&["check"]).await.1;
+
+    assert!(!check("").await.contains("key_expired"));
+    assert_contains(
+        &check("upstreams.hooks.idempotency.lifetime = '24h'").await,
+        "`delivery.max_age` is \"3d\", but",
+    );
+}

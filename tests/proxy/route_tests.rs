@@ -11,7 +11,7 @@ async fn a_route_matches_on_headers_and_json_fields() {
         { name = "queued", json = { "$.later" = true }, mode = "queue" },
     ]"#;
     let proxy = Proxy::queueing(&mock.url, routes).await;
-    let [large, too_large] = [MIB, 8 * MIB].map(|size| format!(r#"{{"text": "{}"}}"#, "a".repeat(size)));
+    let [large, too_large] = [9 * MIB, 32 * MIB].map(|size| format!(r#"{{"text": "{}"}}"#, "a".repeat(size)));
 
     for (target, body, route, count) in [
         ("Table.GetItem", "{}", "by_header", 1),

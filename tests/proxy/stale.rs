@@ -1,5 +1,8 @@
 //! `stale_if_error`: an earlier reply, for the same caller only, when no upstream can give one.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::support::*;
 
 const POLICY: &str = "stale_if_error = '1h'\nretry.max_attempts = 1\ncircuit.enabled = false";
@@ -27,9 +30,10 @@ async fn a_copy_has_its_age_and_no_cookie() {
 
 #[tokio::test]
 async fn a_copy_goes_only_to_whoever_got_the_original() {
-    let mock = Mock::start(|call| match call.header("x-down") {
-        Some(_) => status(503),
-        None => good().header("vary", "Accept-Language").header("content-encoding", "identity"),
+    let is_down = Arc::new(AtomicBool::new(false));
+    let mock = Mock::start({
+        let is_down = Arc::clone(&is_down);
+        move |_| if is_down.load(Ordering::Relaxed) { status(503) } else { good() }
     });
     let policy = format!("{POLICY}\ntenant = 'header:X-Account'\ncredentials = ['header:X-Shop']");
     let proxy = Proxy::to(&mock.url, &policy).await;
@@ -39,17 +43,20 @@ async fn a_copy_goes_only_to_whoever_got_the_original() {
         "cookie",
         "x-account",
         "x-shop",
+        "x-user-id",
         "x-goog-api-key",
         "x-vault-token",
         "accept-language",
         "accept-encoding",
     ] {
         let get = |query| proxy.get(&format!("/up/{name}{query}"));
-        get("").header(name, "a").await;
+        is_down.store(false, Ordering::Relaxed);
+        get("").header(name, "a").header("x-request-id", "1").await;
+        is_down.store(true, Ordering::Relaxed);
 
-        assert_eq!(get("").header("x-down", "").header(name, "a").await.summary(), STALE, "{name}");
+        assert_eq!(get("").header("x-b3-spanid", "2").header(name, "a").await.summary(), STALE, "{name}");
         for other in [get(""), get("").header(name, "b"), get("?key=b").header(name, "a")] {
-            assert_eq!(other.header("x-down", "").await.summary(), FAILED, "{name}");
+            assert_eq!(other.await.summary(), FAILED, "{name}");
         }
     }
 }
@@ -119,4 +126,17 @@ async fn the_cache_keeps_within_its_size() {
     }
 
     assert!((1..=20).contains(&copies), "{copies} copies");
+}
+
+#[tokio::test]
+async fn a_write_outdates_the_copies_of_every_user() {
+    let mock = Mock::script([good(), good(), status(204), status(503)]);
+    let proxy = Proxy::to(&mock.url, POLICY).await;
+    for user in ["1", "2"] {
+        proxy.get("/up/x").header("x-user-id", user).await;
+    }
+
+    proxy.put("/up/x").header("content-type", "text/plain").body("new").await;
+
+    assert_eq!(proxy.get("/up/x").header("x-user-id", "2").await.summary(), FAILED);
 }

@@ -161,3 +161,17 @@ async fn a_gateways_503_leaves_a_write_in_doubt_even_with_a_retry_after() {
 
     assert_eq!(proxy.post("/up/x").await.summary(), (503, "unknown", 1));
 }
+
+#[tokio::test]
+async fn a_408_that_reports_slow_work_leaves_a_write_in_doubt() {
+    for (policy, reply, expected) in [
+        ("", status(408), (200, "success", 2)),
+        ("", status(408).after(ms(2100)), (408, "unknown", 1)),
+        ("", status(408).header("x-amzn-errortype", "ModelTimeoutException"), (408, "unknown", 1)),
+        ("preset = 'aws'", status(408).body(r#"{"__type": "ModelTimeoutException"}"#), (408, "unknown", 1)),
+    ] {
+        let mock = Mock::script([reply, status(200)]);
+
+        assert_eq!(Proxy::to(&mock.url, policy).await.post("/up/model/a/invoke").await.summary(), expected);
+    }
+}

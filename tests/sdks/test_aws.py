@@ -217,3 +217,18 @@ def test_retryds_own_error_is_a_client_error(connect, service, operation, shown)
 
     with pytest.raises(ClientError, match=shown):
         getattr(client, operation)()
+
+
+@pytest.mark.parametrize(
+    ("service", "operation"),
+    [("s3", "list_buckets"), ("sns", "list_topics"), ("ec2", "describe_vpcs"), ("sqs", "list_queues")],
+)
+def test_boto3_reads_an_error_of_retryds_own(connect, service, operation):
+    client, _ = connect(service)
+    client.meta.events.register("before-send", lambda request, **_: request.headers.update({"Retryd-Timeout": "<"}))
+
+    with pytest.raises(ClientError) as refused:
+        getattr(client, operation)()
+
+    assert refused.value.response["Error"]["Code"] == "retryd_rejected"
+    assert "Retryd-Timeout" in refused.value.response["Error"]["Message"]

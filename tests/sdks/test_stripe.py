@@ -80,3 +80,10 @@ def test_a_declined_card_gets_one_call(provider, create_customer):
     assert create_customer() == {"error": {"status": 402, "message": "Your card was declined."}}
 
     assert len(provider.calls) == 1
+
+
+def test_the_node_sdk_throws_when_no_upstream_matches(retryd, node):
+    error = node("createCustomer", retryd.origin.rpartition(":")[2])["error"]
+
+    assert error["status"] == 404
+    assert "No upstream matches" in error["message"]

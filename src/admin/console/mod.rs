@@ -29,7 +29,6 @@ use super::Admin;
 use crate::queue::Queue;
 use crate::telemetry::History;
 use page::Page;
-use session::Sessions;
 
 /// Room for the largest draft, formatted and percent-encoded.
 const LARGEST_FORM: usize = 8 << 20;
@@ -39,7 +38,6 @@ const LARGEST_SIGN_IN: usize = 256 << 10;
 #[derive(Clone)]
 struct Console {
     admin: Admin,
-    sessions: Arc<Sessions>,
     history: Arc<History>,
 }
 
@@ -53,8 +51,8 @@ impl Console {
 pub fn start(admin: &Admin) -> Router<Admin> {
     use pages::*;
 
-    let sessions = Arc::new(Sessions::new(admin.proxy.queue.is_some()));
-    let console = Console { admin: admin.clone(), sessions, history: Arc::default() };
+    let console = Console { admin: admin.clone(), history: Arc::default() };
+    tokio::spawn(Arc::clone(&admin.sessions).keep_store_current());
     tokio::spawn(sampler::run(console.clone()));
     Router::new()
         .route("/attention/{action}", get(group::ask).post(group::act))

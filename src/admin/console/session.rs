@@ -1,8 +1,7 @@
-//! Sessions. A cookie is signed with a key derived from its operator's token, so every instance with that token
-//! accepts it, and changing the token ends it. One that was signed out is listed until it would have expired.
+//! A visit to the console: its session's cookie, and the token in its forms.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::Request;
@@ -12,118 +11,40 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use http::header::{COOKIE, ORIGIN};
 use http::{HeaderMap, Method};
 use maud::{Markup, html};
-use parking_lot::Mutex;
 use ring::hmac;
 
 use super::Console;
 use super::page::Page;
 use crate::admin::guard::{User, bearer};
-use crate::config::{Operator, Operators};
+use crate::admin::sessions::nonce;
 use crate::queue::StoreError;
 
 pub const SESSION_COOKIE: &str = "retryd_session";
 pub const SIGN_OUT: &str = "/sign-out";
-pub const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// Beyond this many, the oldest sessions all end, so that no sign-out is forgotten.
-const MOST_SIGN_OUTS: usize = 10_000;
 
-pub struct Sessions {
-    /// Signs forms while no operator is configured.
-    own_secret: String,
-    /// Without a store, sign-outs are known only to this process, so its sessions hold nowhere else.
-    is_shared: bool,
-    signed_out: Mutex<SignOuts>,
-}
-
-#[derive(Default)]
-struct SignOuts {
-    /// By expiry and nonce.
-    sessions: BTreeSet<(u64, String)>,
-    /// Sessions that expire no later than this have ended.
-    all_until: u64,
-}
-
-#[derive(Clone)]
-struct Session {
-    expires: u64,
-    nonce: String,
-}
-
-impl Sessions {
-    pub fn new(is_shared: bool) -> Self {
-        Self { own_secret: nonce(), is_shared, signed_out: Mutex::default() }
-    }
-
-    /// The cookie's value.
-    pub fn begin(&self, operator: &Operator, now: SystemTime) -> String {
-        let claim = format!("{}.{}.{}", seconds(now + LIFETIME), nonce(), operator.name);
-        format!(
-            "{claim}.{}",
-            BASE64.encode(hmac::sign(&self.key(Some(operator), "session"), claim.as_bytes()))
-        )
-    }
-
-    fn open<'a>(
-        &self,
-        cookie: &str,
-        operators: &'a Operators,
-        now: SystemTime,
-    ) -> Option<(&'a Operator, Session)> {
-        let (claim, tag) = cookie.rsplit_once('.')?;
-        let [expires, nonce, name] = claim.splitn(3, '.').collect::<Vec<_>>()[..] else { return None };
-        let (operator, session) =
-            (operators.named(name)?, Session { expires: expires.parse().ok()?, nonce: nonce.to_owned() });
-        hmac::verify(&self.key(Some(operator), "session"), claim.as_bytes(), &BASE64.decode(tag).ok()?)
-            .ok()?;
-        let signed_out = self.signed_out.lock();
-        let has_ended = session.expires <= seconds(now).max(signed_out.all_until)
-            || signed_out.sessions.contains(&(session.expires, session.nonce.clone()));
-        (!has_ended).then_some((operator, session))
-    }
-
-    fn end(&self, session: &Session) {
-        let mut signed_out = self.signed_out.lock();
-        signed_out.sessions.insert((session.expires, session.nonce.clone()));
-        if signed_out.sessions.len() > MOST_SIGN_OUTS {
-            signed_out.all_until = signed_out.sessions.pop_first().map_or(0, |(expires, _)| expires);
-        }
-    }
-
-    fn key(&self, operator: Option<&Operator>, purpose: &str) -> hmac::Key {
-        let token = operator.map_or(&self.own_secret, |operator| &operator.token);
-        let purpose =
-            format!("retryd console {purpose} {}", if self.is_shared { "" } else { &self.own_secret });
-        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token.as_bytes()), purpose.as_bytes());
-        hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref())
-    }
-}
+/// Signs forms while no operator is configured.
+static OWN_SECRET: LazyLock<String> = LazyLock::new(nonce);
 
 /// Someone who may use the console.
 #[derive(Clone)]
 pub struct Visit {
     pub user: User,
     /// `None` if no operator is configured, or the token came in a header.
-    session: Option<Session>,
+    session: Option<String>,
     form_key: hmac::Key,
 }
 
 impl Visit {
     pub async fn of(console: &Console, headers: &HeaderMap) -> Option<Self> {
-        let (settings, sessions) = (console.admin.settings.load_full(), &console.sessions);
-        let mut opened = cookie(headers, SESSION_COOKIE)
-            .and_then(|value| sessions.open(value, &settings.operators, SystemTime::now()));
-        // While the store is away, nothing that it holds can be seen or changed, and the rest is needed most.
-        if let Some(((_, session), queue)) = opened.as_ref().zip(console.queue().ok())
-            && queue.is_signed_out(&session.nonce).await.unwrap_or(false)
-        {
-            sessions.end(session);
-            opened = None;
-        }
-        let (user, session) = match opened {
-            Some((operator, session)) => (User(Some(operator.clone())), Some(session)),
-            None => (console.admin.user_with(bearer(headers))?, None),
+        let (admin, settings) = (&console.admin, console.admin.settings.load_full());
+        let (user, session) = match cookie(headers, SESSION_COOKIE) {
+            Some(nonce) if let Some(operator) = admin.sessions.operator(nonce, &settings.operators).await => {
+                (User(Some(operator.clone())), Some(nonce.to_owned()))
+            }
+            _ => (admin.user_with(bearer(headers))?, None),
         };
-        Some(Self { form_key: sessions.key(user.0.as_ref(), "form"), user, session })
+        let secret = user.0.as_ref().map_or(&*OWN_SECRET, |operator| &operator.token);
+        Some(Self { form_key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), user, session })
     }
 
     pub fn is_signed_in(&self) -> bool {
@@ -136,9 +57,7 @@ impl Visit {
 
     pub async fn sign_out(&self, console: &Console) -> Result<(), StoreError> {
         let Some(session) = &self.session else { return Ok(()) };
-        console.sessions.end(session);
-        let Ok(queue) = console.queue() else { return Ok(()) };
-        queue.sign_out(&session.nonce, SystemTime::UNIX_EPOCH + Duration::from_secs(session.expires)).await
+        console.admin.sessions.end(session).await
     }
 
     pub fn accepts_form(&self, given: &str) -> bool {
@@ -158,7 +77,7 @@ impl Visit {
     }
 
     fn nonce(&self) -> &[u8] {
-        self.session.as_ref().map_or(&[], |session| session.nonce.as_bytes())
+        self.session.as_ref().map_or(&[], |nonce| nonce.as_bytes())
     }
 }
 
@@ -185,36 +104,4 @@ pub fn set_cookie(request: &HeaderMap, name: &str, value: &str, lifetime: Durati
     let over_tls = request.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let secure = if over_tls { "; Secure" } else { "" };
     format!("{name}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}", lifetime.as_secs())
-}
-
-pub fn nonce() -> String {
-    format!("{:032x}", rand::random::<u128>())
-}
-
-fn seconds(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::Config;
-
-    fn operators(token: &str) -> Operators {
-        let config =
-            Config::parse("test", &format!("admin.token = '{token}'\nupstreams.up.url = 'http://up.test'"));
-        config.unwrap().admin.operators
-    }
-
-    #[test]
-    fn a_session_holds_wherever_the_token_is_the_same_until_it_expires() {
-        let (now, own) = (SystemTime::now(), operators("one"));
-        let cookie = Sessions::new(true).begin(own.named("admin").unwrap(), now);
-        let sessions = Sessions::new(true);
-        assert!(sessions.open(&cookie, &own, now + LIFETIME / 2).is_some());
-        assert!(sessions.open(&cookie, &own, now + LIFETIME).is_none());
-        assert!(sessions.open(&format!("9{cookie}"), &own, now).is_none());
-        assert!(sessions.open(&cookie, &operators("two"), now).is_none());
-        assert!(Sessions::new(false).open(&cookie, &own, now).is_none());
-    }
 }

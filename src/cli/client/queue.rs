@@ -31,6 +31,8 @@ pub enum Command {
     Batches(list::Batches),
     /// Move a SQLite queue into the configured PostgreSQL store
     Migrate(crate::cli::migrate::Args),
+    /// After restoring a dump or snapshot, and before starting retryd: count unfinished writes as possibly sent
+    Restored(crate::cli::source::Source),
 }
 
 pub fn run(command: Command) -> anyhow::Result<()> {
@@ -45,5 +47,6 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Command::Resume(args) => hold::run(&args, false),
         Command::Batches(args) => list::batches(args),
         Command::Migrate(args) => crate::cli::migrate::run(&args),
+        Command::Restored(source) => crate::cli::restored::run(&source),
     }
 }

@@ -7,9 +7,11 @@ use crate::config::{GateSettings, Limits};
 use crate::policy::Priority;
 use crate::policy::allowance::Credits;
 use crate::policy::budget::Budget;
+use crate::policy::caution::Caution;
 use crate::policy::health::Health;
 use crate::policy::limiter::Limiters;
 use crate::policy::rate::RateLimit;
+use crate::policy::speed::Speeds;
 
 pub struct Lane {
     pub upstream: String,
@@ -23,7 +25,10 @@ pub struct Lane {
     pub endpoints: Endpoints,
     pub credits: Credits,
     pub health: Health,
-    pub resets: u64,
+    pub speeds: Speeds,
+    pub caution: Caution,
+    /// How often the deliveries that wait for it have been called back, other than by its circuit.
+    pub recalls: u64,
 }
 
 impl Lane {
@@ -39,7 +44,9 @@ impl Lane {
             endpoints: Endpoints::default(),
             credits: Credits::default(),
             health: Health::default(),
-            resets: 0,
+            speeds: Speeds::default(),
+            caution: Caution::default(),
+            recalls: 0,
         }
     }
 
@@ -53,8 +60,8 @@ impl Lane {
     pub fn reset(&mut self) {
         self.limiters.reset();
         self.budget.reset();
-        (self.endpoints, self.credits, self.health) = Default::default();
-        self.resets += 1;
+        (self.endpoints, self.credits, self.health, self.caution) = Default::default();
+        self.recalls += 1;
     }
 
     pub fn divide_rate(&mut self, sharers: u32, now: Instant) {

@@ -7,7 +7,7 @@ use super::{GateHandle, now};
 use crate::policy::allowance::Allowance;
 use crate::policy::backoff::Backoff;
 use crate::policy::breaker::Signal;
-use crate::policy::limiter::Feedback;
+use crate::policy::limiter::{Feedback, Scope};
 
 /// What a call showed about the upstream.
 #[derive(Clone, Copy)]
@@ -62,6 +62,15 @@ impl Permit {
         self.grant.pass.is_probe
     }
 
+    pub fn expects_quick_reply(&self) -> bool {
+        self.grant.is_quick
+    }
+
+    pub fn record_second_timeout(&self) {
+        let (lane, endpoint) = (self.handle.lane, self.ticket.identity.endpoint);
+        self.handle.gate.change(|state| state.lanes[lane].speeds.record_second_timeout(endpoint, now()));
+    }
+
     /// Passes on what the reply said is left of the tightest limit.
     pub fn announce(&self, allowances: &[Allowance]) {
         let tightest = allowances.iter().min_by(|a, b| a.remaining.total_cmp(&b.remaining));
@@ -94,7 +103,9 @@ impl Permit {
             let (lane, circuit, who) = (&mut state.lanes[index], &mut state.circuit, &ticket.identity);
             match report {
                 Report::Success => {
-                    lane.health.record_reply(now.saturating_duration_since(sent.at));
+                    let took = now.saturating_duration_since(sent.at);
+                    lane.health.record_reply(took);
+                    lane.speeds.record(who.endpoint, took, ticket.timeout, now);
                     if ticket.earns_credit {
                         lane.budget.earn(now);
                     }
@@ -122,6 +133,11 @@ impl Permit {
                 ticket.scope.filter(|scope| lane.limiters.record_result(*scope, who, sent, feedback, now));
             if let Some((scope, Report::Throttled { wait, recheck, .. })) = ticket.scope.zip(Some(report)) {
                 self.handle.gate.publish(lane, scope, who.fingerprint, wait, recheck, now);
+            }
+            if let Some((scope @ Scope { is_stated: true, .. }, Report::Success)) =
+                changed_scope.zip(Some(report))
+            {
+                self.handle.gate.publish_lift(lane, scope);
             }
             if circuit_changed {
                 state.review(Blocker::Circuit, now);

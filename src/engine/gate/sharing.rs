@@ -1,4 +1,4 @@
-//! What a gate tells other instances, and learns from them.
+//! What a gate tells other instances and the store, and learns from them.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -12,20 +12,46 @@ use super::{Gate, now};
 use crate::policy::limiter::{Refusal, Scope};
 use crate::policy::seconds;
 
-/// Empty on an instance that is alone.
-pub type PauseOutbox = Arc<OnceLock<mpsc::Sender<PauseNotice>>>;
+pub type PauseOutbox = Arc<Listeners>;
+
+/// Each is told while it has room.
+#[derive(Default)]
+pub struct Listeners {
+    pub fleet: OnceLock<mpsc::Sender<PauseNotice>>,
+    pub store: OnceLock<mpsc::Sender<PauseChange>>,
+}
+
+impl Listeners {
+    pub fn tell_store(&self, change: impl FnOnce() -> PauseChange) {
+        self.store.get().inspect(|store| drop(store.try_send(change())));
+    }
+}
+
+pub enum PauseChange {
+    Begun(PauseNotice),
+    /// A recheck has succeeded, so only the requests that were told to wait still do.
+    Lifted {
+        upstream: String,
+        host: String,
+        scope: u64,
+    },
+    Reset {
+        upstream: String,
+        host: Option<String>,
+    },
+}
 
 /// A pause, in terms that mean the same on every instance.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PauseNotice {
     pub host: String,
     pub upstream: String,
     /// Equal to the fingerprint if only the request's copies are held.
-    scope: u64,
+    pub scope: u64,
     /// Of the request that was told to wait.
-    fingerprint: u64,
-    seconds: f64,
-    recheck_seconds: Option<f64>,
+    pub fingerprint: u64,
+    pub seconds: f64,
+    pub recheck_seconds: Option<f64>,
 }
 
 impl Gate {
@@ -38,16 +64,28 @@ impl Gate {
         recheck: Option<Duration>,
         now: Instant,
     ) {
-        let Some(outbox) = self.outbox.get() else { return };
         let pause = lane.limiters.pause_left(scope.key, now);
         let Some(wait) = pause.max(wait) else { return };
-        let _ = outbox.try_send(PauseNotice {
+        let notice = || PauseNotice {
             host: self.host.clone(),
             upstream: lane.upstream.clone(),
             scope: if scope.is_stated { scope.key } else { fingerprint },
             fingerprint,
             seconds: wait.as_secs_f64(),
             recheck_seconds: recheck.filter(|_| scope.is_stated).map(|recheck| recheck.as_secs_f64()),
+        };
+        self.outbox.fleet.get().inspect(|fleet| drop(fleet.try_send(notice())));
+        // No restart is over sooner.
+        if wait > Duration::from_secs(1) {
+            self.outbox.tell_store(|| PauseChange::Begun(notice()));
+        }
+    }
+
+    pub(super) fn publish_lift(&self, lane: &Lane, Scope { key: scope, .. }: Scope) {
+        self.outbox.tell_store(|| PauseChange::Lifted {
+            upstream: lane.upstream.clone(),
+            host: self.host.clone(),
+            scope,
         });
     }
 

@@ -354,6 +354,7 @@ impl State {
             pass: self.circuit.admit(&who, now),
             endpoint_pass: lane.endpoints.record_send(&who, now),
             sent,
+            is_quick: lane.speeds.is_quick(ticket.identity.endpoint),
             waited_for: None,
         }
     }

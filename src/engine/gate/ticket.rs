@@ -95,6 +95,8 @@ pub struct Grant {
     pub pass: Pass,
     pub endpoint_pass: Option<Pass>,
     pub sent: Sent,
+    /// Its endpoint usually answers quickly.
+    pub is_quick: bool,
     pub waited_for: Option<Blocker>,
 }
 

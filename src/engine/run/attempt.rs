@@ -49,7 +49,11 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
             return self.state.on_denied(outcome, None, engine.now());
         }
         self.state.count_attempt();
-        let reply_timeout = if self.state.is_repeatable() { timeouts.attempt } else { timeouts.sole_attempt };
+        let reply_timeout = match (self.state.is_repeatable(), permit.expects_quick_reply()) {
+            (true, true) => timeouts.attempt,
+            (true, false) => timeouts.patient_attempt,
+            (false, _) => timeouts.sole_attempt,
+        };
         let (key, sent) = (self.state.progress().generated_key.as_ref(), Instant::now());
         let limits = TimeLimits { sent, reply_timeout, deadline: self.deadline() };
         let signed_at = token.as_ref().map(|_| target.signing_time(engine.wall_time()));
@@ -131,6 +135,11 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
             }
             Err(failure) => {
                 let report = classify::report_of_failure(&failure, started.elapsed(), policy);
+                if failure.cause == Cause::Timeout
+                    && self.failure.as_ref().is_some_and(|last| last.cause == Cause::Timeout)
+                {
+                    permit.record_second_timeout();
+                }
                 self.report(&mut permit, report);
                 // An earlier refusal would tell the caller that its write did not happen.
                 if failure.maybe_sent && !self.call.only_reads(policy) {
@@ -157,7 +166,6 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
             is_delivery,
             is_keyed_repeat: self.state.progress().write.is_in_doubt()
                 && self.call.has_key(policy, self.state.progress()),
-            // Without this trust, no plain POST would outlast a maintenance window without a person's help.
             trusts_bare_503: is_delivery && policy.delivery.resend_503 && policy.verify.is_none(),
             took,
         };

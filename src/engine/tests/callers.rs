@@ -62,7 +62,8 @@ fn one_callers_background_request_does_not_keep_another_from_a_reserved_slot() {
 fn a_callers_rate_spaces_its_requests_and_refuses_at_once_what_could_not_wait() {
     simulate(async {
         let world = World::new("[callers.app]\ntoken = 'a'\nrate = '10/s'\nburst = 2", 1, |_| status(200));
-        let (caller, began) = (world.registry.callers.load().named("app"), tokio::time::Instant::now());
+        let (caller, began) =
+            (world.registry.callers.load().owning(Some("app")).unwrap(), tokio::time::Instant::now());
         let turn = async |_| {
             let turn = world.registry.caller_rates.await_turn(&caller, Duration::from_millis(250)).await;
             (turn.is_ok(), began.elapsed().as_millis())

@@ -7,5 +7,6 @@ mod connections;
 mod hosts;
 mod outages;
 mod recourse;
+mod slowness;
 mod throttling;
 pub mod world;

@@ -161,7 +161,7 @@ impl World {
     }
 
     pub fn sent_by(&self, caller: &str, call: Call) -> Call {
-        Call { caller: Some(self.registry.callers.load().named(caller)), ..call }
+        Call { caller: self.registry.callers.load().owning(Some(caller)), ..call }
     }
 
     pub fn hits(&self) -> Vec<Hit> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::database::{Row, params};
 use super::holds::{Hold, is_held};
+use super::room::room_for_notifications;
 use super::rows::{Change, SealedRequest, Transaction};
 use super::{Result, Store};
 use crate::queue::item::{Flow, Item, Millis, Status};
@@ -59,14 +60,16 @@ impl Store {
         upstream: String,
         owner: i64,
         claims: Vec<Claim>,
+        max_size: u64,
     ) -> Result<(Vec<Claimed>, Vec<Option<Millis>>)> {
         let take = move |transaction: &mut Transaction<'_>| {
             let mut claimed = Vec::new();
             if is_held(transaction, &Hold::Upstream(upstream.clone()))? {
                 return Ok((Vec::new(), vec![None; claims.len()]));
             }
-            let next =
-                claims.iter().map(|claim| take_due(transaction, &upstream, owner, claim, &mut claimed));
+            let next = claims
+                .iter()
+                .map(|claim| take_due(transaction, &upstream, owner, claim, max_size, &mut claimed));
             let next = next.collect::<Result<_>>()?;
             Ok((with_requests(transaction, claimed)?, next))
         };
@@ -112,6 +115,7 @@ fn take_due(
     upstream: &str,
     owner: i64,
     Claim { flow, most, most_large, bytes, probe }: &Claim,
+    max_size: u64,
     claimed: &mut Vec<Item>,
 ) -> Result<Option<Millis>> {
     static SQL: LazyLock<[String; 2]> = LazyLock::new(|| {
@@ -131,6 +135,10 @@ fn take_due(
     items.sort_by_key(|item| *probe && !item.repeatable);
     let (start, mut large, mut lacks_room) = (claimed.len(), 0, false);
     let mut taken: i64 = claimed.iter().map(Item::large_bytes).sum();
+    let notified = match items.iter().any(|item| item.notify.is_some()) {
+        true => room_for_notifications(transaction, upstream, max_size)?,
+        false => u64::MAX,
+    };
     for before in items {
         if claimed.len() >= start + most {
             break;
@@ -138,6 +146,14 @@ fn take_due(
         // A paused batch's items leave the order of due times as they are met, so no claim wades through them.
         if before.batch.clone().map_or(Ok(false), |batch| is_held(transaction, &Hold::Batch(batch)))? {
             transaction.apply(&before, &Change::to(Item { due_at: None, ..before.clone() }))?;
+            continue;
+        }
+        if before.notify.is_some() && claimed.len() as u64 >= notified {
+            // It goes to the back, since the notifications that it waits for may be behind it in this very flow.
+            if claimed.len() == start {
+                transaction.apply(&before, &Change::to(before.queued(transaction.now)))?;
+            }
+            lacks_room = true;
             continue;
         }
         if before.large_bytes() > 0 {

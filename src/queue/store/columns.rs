@@ -13,7 +13,7 @@ use crate::policy::write::WriteState;
 use crate::queue::item::{Item, Millis, Notify, Order, Status, Turn, millis_at, time_at};
 
 pub const FIXED: &str = "number, id, upstream, method, batch, key, accepted_at, max_age, order_key, on_stuck, \
-                     notify_upstream, notify_path, notify_max_age, host, caller";
+                     notify_upstream, notify_path, notify_max_age, host, caller, source";
 pub const STATE: &str = "version, status, reason, path, origin, repeatable, edited, body_size, reply_size, last_status, \
                      runs, due_at, expires_at, changed_at, awaits_host, owner";
 pub const PROGRESS: &str = "under_way, attempts, generated_key, not_before, maybe_processed, in_doubt";
@@ -26,7 +26,7 @@ const LOST_VERSION: i64 = 1 << 40;
 /// Stands in for text. As a method or an origin, it is one that nothing accepts.
 const LOST: &str = "UNREADABLE";
 
-pub fn fixed(item: &Item) -> [Param<'_>; 15] {
+pub fn fixed(item: &Item) -> [Param<'_>; 16] {
     let (order, notify) = (item.order.as_ref(), item.notify.as_ref());
     *params![
         item.number,
@@ -44,6 +44,7 @@ pub fn fixed(item: &Item) -> [Param<'_>; 15] {
         notify.map(|notify| notify.max_age),
         item.host.as_ref(),
         item.caller.as_ref(),
+        item.source.as_ref(),
     ]
 }
 
@@ -99,6 +100,7 @@ pub fn read_item(row: &mut Row, now: Millis) -> Item {
         notify: row.notify(),
         host: row.next().flatten(),
         caller: row.next().flatten(),
+        source: row.next().flatten(),
         version: row.amount().unwrap_or(LOST_VERSION),
         status: row.next().unwrap_or(Status::Queued),
         reason: row.next().flatten(),

@@ -31,6 +31,11 @@ impl Store {
         self.runner.write(lock).await
     }
 
+    pub async fn grant(&self, name: String) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT sealed FROM grants WHERE name = ?1";
+        self.runner.read(move |transaction| transaction.value(sql, params![&name])).await
+    }
+
     /// An instance that has lost its lock still stores its token, unless another has stored one since.
     pub async fn release_grant(
         &self,

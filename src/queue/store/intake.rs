@@ -1,17 +1,17 @@
 //! Storing a new delivery.
 
-use super::database::params;
-use super::rows::{SealedRequest, Transaction, estimated_size};
+use super::database::{Row, params};
+use super::room::has_room_for;
+use super::rows::{SealedRequest, Transaction};
 use super::sequence::Sequence;
 use super::{Result, Store, StoreError};
 use crate::engine::Attempt;
-use crate::queue::item::{Item, Millis};
+use crate::queue::item::Item;
+use crate::queue::message::StoredRequest;
+use crate::queue::repeat::{Kinship, Sender};
 
-/// How many finished items go at a time, and in all for one newcomer, when the store is full.
-const EVICTION_STEP: usize = 32;
-const MOST_EVICTED: usize = 16_384;
-/// The last tenth of the store is for upstreams that hold less than a tenth, so that no backlog shuts them out.
-const RESERVE_DIVISOR: u64 = 10;
+/// How many stored requests with the same key and content a newcomer is compared with.
+const MOST_COMPARED: usize = 16;
 
 /// Digests of a delivery's upstream, tenant and key, and of the request that first had them.
 pub struct KeyDigests {
@@ -21,11 +21,20 @@ pub struct KeyDigests {
     pub content: Vec<u8>,
 }
 
+/// A request that has a key.
+pub struct Claimant {
+    pub digests: KeyDigests,
+    pub upstream: String,
+    /// Empty unless it names its host.
+    pub host: String,
+    pub sender: Sender,
+}
+
 pub struct NewItem {
     pub item: Item,
     /// Its number stays, even if others with its order key have higher ones.
     pub has_place: bool,
-    pub identity: Option<KeyDigests>,
+    pub claimant: Option<Claimant>,
     pub request: SealedRequest,
     pub attempts: Vec<Attempt>,
 }
@@ -33,6 +42,7 @@ pub struct NewItem {
 pub enum Admitted {
     Stored(Box<Item>),
     KeyReused,
+    SenderUnclear,
     Full,
 }
 
@@ -41,28 +51,23 @@ impl Store {
         self.runner.write(move |transaction| accept(transaction, &mut new, max_size)).await
     }
 
-    pub async fn find(&self, identity: KeyDigests) -> Result<Option<Admitted>> {
-        self.runner.read(move |transaction| find(transaction, Some(&identity))).await
+    pub async fn find(&self, claimant: Claimant) -> Result<Option<Admitted>> {
+        self.runner.read(move |transaction| find(transaction, Some(&claimant))).await
     }
 }
 
 fn accept(transaction: &mut Transaction<'_>, new: &mut NewItem, max_size: u64) -> Result<Admitted> {
-    let NewItem { item, identity, .. } = new;
-    if let Some(existing) = find(transaction, identity.as_ref())? {
-        return Ok(existing);
+    match find(transaction, new.claimant.as_ref())? {
+        Some(existing) => Ok(existing),
+        None if has_room_for(transaction, &new.item, max_size)? => put_new(transaction, new),
+        None => Ok(Admitted::Full),
     }
-    let (needed, reserve) = (estimated_size(item) as u64, max_size / RESERVE_DIVISOR);
-    let fits = make_room(transaction, needed, max_size - reserve)?
-        || (backlog(transaction, &item.upstream)? < reserve && make_room(transaction, needed, max_size)?);
-    if !fits {
-        return Ok(Admitted::Full);
-    }
-    put_new(transaction, new)
 }
 
 pub(super) fn put_new(transaction: &mut Transaction<'_>, new: &mut NewItem) -> Result<Admitted> {
-    let NewItem { item, has_place, identity, request, attempts } = new;
-    let (name, content) = identity.as_ref().map(|identity| (&identity.name, &identity.content)).unzip();
+    let NewItem { item, has_place, claimant, request, attempts } = new;
+    let (name, content) =
+        claimant.as_ref().map(|Claimant { digests, .. }| (&digests.name, &digests.content)).unzip();
     // Numbers from one millisecond are in no order, and a clock can be set back.
     if let Some(sequence) = Sequence::of(item).filter(|_| !std::mem::replace(has_place, true))
         && let Some(last) = sequence.last_number(transaction)?
@@ -75,7 +80,7 @@ pub(super) fn put_new(transaction: &mut Transaction<'_>, new: &mut NewItem) -> R
             transaction.put_attempts(item.number, attempts)?;
             return Ok(Admitted::Stored(Box::new(item.clone())));
         }
-        if let Some(existing) = find(transaction, identity.as_ref())? {
+        if let Some(existing) = find(transaction, claimant.as_ref())? {
             return Ok(existing);
         }
         // It is there already if a commit went through whose answer was lost.
@@ -89,43 +94,45 @@ pub(super) fn put_new(transaction: &mut Transaction<'_>, new: &mut NewItem) -> R
     Err(StoreError::Busy)
 }
 
-fn find(transaction: &mut Transaction<'_>, identity: Option<&KeyDigests>) -> Result<Option<Admitted>> {
-    let Some(KeyDigests { key, name, content }) = identity else { return Ok(None) };
-    let Some(item) = transaction.items("WHERE key = ?1 AND name_digest = ?2", params![key, name])?.pop()
+/// `None` if no stored delivery has a claim to the key.
+fn find(transaction: &mut Transaction<'_>, claimant: Option<&Claimant>) -> Result<Option<Admitted>> {
+    let Some(Claimant { digests: KeyDigests { key, name, content }, upstream, host, sender }) = claimant
     else {
         return Ok(None);
     };
-    let stored =
-        transaction.value("SELECT content_digest FROM deliveries WHERE number = ?1", params![item.number])?;
-    Ok(Some(if stored.as_ref() == Some(content) {
-        Admitted::Stored(Box::new(item))
-    } else {
-        Admitted::KeyReused
-    }))
-}
-
-/// The estimated size of an upstream's unfinished items.
-fn backlog(transaction: &mut Transaction<'_>, upstream: &str) -> Result<u64> {
-    let sql = "SELECT CAST(sum(bytes) AS BIGINT) FROM totals \
-               WHERE batch = '' AND upstream = ?1 AND status NOT IN ('delivered', 'discarded')";
-    Ok(transaction.value::<i64>(sql, params![upstream])?.unwrap_or(0) as u64)
-}
-
-/// Only intake is held to the limit, so that a full store can still record attempts and drain.
-fn make_room(transaction: &mut Transaction<'_>, needed: u64, max_size: u64) -> Result<bool> {
-    if needed > max_size {
-        return Ok(false);
-    }
-    let mut estimate = transaction.used_bytes.filter(|used| used + needed <= max_size);
-    for _ in 0..MOST_EVICTED / EVICTION_STEP {
-        let used = estimate.take().map_or_else(|| transaction.measure(), Ok)?;
-        if used + needed <= max_size {
-            transaction.used_bytes = Some(used + needed);
-            return Ok(true);
+    let sql = "SELECT number, name_digest, content_digest FROM deliveries INDEXED BY by_key WHERE key = ?1 AND \
+               (name_digest = ?2 OR (content_digest = ?3 AND upstream || ' ' || coalesce(host, '') = ?4 \
+               AND coalesce(caller, ?5) = ?5)) ORDER BY name_digest = ?2 DESC, number LIMIT ?6";
+    let (place, owner) = (format!("{upstream} {host}"), sender.owner().unwrap_or_default());
+    let read = |row: &mut Row| {
+        let number: i64 = row.take()?;
+        Ok((
+            number,
+            row.take().is_ok_and(|own: Vec<u8>| own == *name),
+            row.take().is_ok_and(|own: Vec<u8>| own == *content),
+        ))
+    };
+    let mut found = None;
+    for (number, has_same_name, has_same_content) in
+        transaction.rows(sql, params![key, name, content, &place, owner, MOST_COMPARED], read)?
+    {
+        if !has_same_content {
+            return Ok(Some(Admitted::KeyReused));
         }
-        if transaction.delete_finished(Millis::MAX, EVICTION_STEP)? == 0 {
-            break;
+        let Some(item) = transaction.items("WHERE number = ?1", params![number])?.pop() else { continue };
+        let sql = "SELECT path, envelope, substr(body, 1, 0) FROM requests WHERE number = ?1";
+        let head = transaction.rows(sql, params![number], SealedRequest::read)?.pop();
+        let stored =
+            head.and_then(|head| StoredRequest::open(head, transaction.sealer, &item.id, &item.method));
+        let unread = if has_same_name { Kinship::Repeat } else { Kinship::Unclear };
+        match stored.map_or(unread, |stored| sender.kinship(&stored.call, has_same_name)) {
+            // One from before its caller had a name may as well be another caller's.
+            Kinship::Repeat if item.caller.as_deref() == sender.owner() => {
+                return Ok(Some(Admitted::Stored(item.into())));
+            }
+            Kinship::Repeat | Kinship::Unclear => found = Some(Admitted::SenderUnclear),
+            Kinship::OtherTenant => {}
         }
     }
-    Ok(false)
+    Ok(found)
 }

@@ -12,6 +12,7 @@ use super::columns::{FIXED, PROGRESS, STATE, TURN, fixed, progress, read_item, s
 use super::database::{Database, FromCell, Param, Row, params};
 use super::holds::Hold;
 use super::intake::put_new;
+use super::room::NotificationChanges;
 use super::sequence::{Sequence, turn_of};
 use super::totals::TotalChanges;
 use crate::engine::Attempt;
@@ -22,7 +23,7 @@ use crate::queue::notification;
 use crate::queue::seal::Sealer;
 
 /// What an item is taken to need beside its bodies, where the database cannot tell.
-const OVERHEAD: i64 = 2048;
+pub(super) const OVERHEAD: i64 = 2048;
 
 static SELECT_ITEMS: LazyLock<String> =
     LazyLock::new(|| format!("SELECT {FIXED}, {STATE}, {PROGRESS}, {TURN} FROM deliveries"));
@@ -41,6 +42,7 @@ impl SealedRequest {
 }
 
 /// A line of an item's history.
+#[derive(Clone)]
 pub struct Note {
     pub action: String,
     pub detail: Option<String>,
@@ -59,6 +61,7 @@ impl Note {
 }
 
 /// An item's next state and what goes with it. It applies only if the item still has `item.version`.
+#[derive(Clone)]
 pub struct Change {
     pub item: Item,
     pub note: Option<Note>,
@@ -103,6 +106,7 @@ pub struct Transaction<'a> {
     /// The lines of history that need a revision, by number and version.
     noted: Vec<(i64, i64)>,
     backlogs: BacklogChanges,
+    notifications: NotificationChanges,
     /// Read for update, and not changed since.
     locked: BTreeMap<i64, Item>,
     /// Whether each is in force, of those that have been asked about.
@@ -123,6 +127,7 @@ impl<'a> Transaction<'a> {
             totals: TotalChanges::default(),
             noted: Vec::new(),
             backlogs: BacklogChanges::default(),
+            notifications: NotificationChanges::default(),
             locked: BTreeMap::new(),
             holds: BTreeMap::new(),
             has_no_holds: false,
@@ -138,6 +143,7 @@ impl<'a> Transaction<'a> {
         sequences.iter().try_for_each(|sequence| sequence.pass_turn(&mut self))?;
         std::mem::take(&mut self.totals).write(self.database)?;
         std::mem::take(&mut self.backlogs).write(self.database)?;
+        std::mem::take(&mut self.notifications).write(self.database)?;
         let noted = std::mem::take(&mut self.noted);
         stamp_revision(&mut self, &noted)?;
         self.database.commit()
@@ -264,7 +270,7 @@ impl<'a> Transaction<'a> {
             self.sequences.extend(Sequence::of(&item));
         }
         if item.notify.is_some() && item.status.is_result() && item.status != before.status {
-            // It is stored even in a full store, as the result itself is.
+            // It is stored even in a full store. Its room was counted when the run was claimed.
             if let Some(mut new) = notification::of(&item, self.reply(number)?.as_deref(), self.sealer) {
                 put_new(self, &mut new)?;
             }
@@ -347,11 +353,10 @@ impl<'a> Transaction<'a> {
         Ok(self.database.query_each(&sql, numbers)?.iter_mut().filter_map(read).collect())
     }
 
-    /// The one way out of the store. It takes only finished items, the oldest first, and returns how many.
-    pub fn delete_finished(&mut self, ended_by: Millis, most: usize) -> Result<usize> {
-        let tail = "INDEXED BY by_end WHERE status IN ('delivered', 'discarded') AND changed_at <= ?1 \
-                    ORDER BY changed_at LIMIT ?2";
-        let items = self.lock_sound_items(tail, params![ended_by, most])?;
+    /// The one way out of the store. Of the items that `tail` finds it takes only finished ones, and returns how many.
+    pub fn delete_finished(&mut self, tail: &str, params: &[Param<'_>]) -> Result<usize> {
+        let mut items = self.lock_sound_items(tail, params)?;
+        items.retain(|item| item.status.is_finished());
         for item in &items {
             for table in ["deliveries", "requests", "edits", "replies", "attempts", "history"] {
                 self.database
@@ -366,6 +371,7 @@ impl<'a> Transaction<'a> {
 
     fn count(&mut self, item: &Item, sign: i64) {
         self.backlogs.count(item, sign);
+        self.notifications.count(item, sign);
         self.totals.count(item, sign);
     }
 }

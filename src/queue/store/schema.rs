@@ -6,8 +6,12 @@ use super::database::{Database, params};
 use crate::queue::seal::Sealer;
 
 /// A released migration is never changed: add one, and a file of the new format to `tests/stores/`.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
+];
 pub const CURRENT: usize = MIGRATIONS.len();
 
 /// Refuses a store that this program or this key cannot read. It writes nothing.

@@ -16,7 +16,7 @@ use rusqlite::{Connection, OpenFlags, ToSql, params_from_iter};
 
 use super::database::{Cell, Database, Param, Row};
 use super::runner::Runner;
-use super::{Result, Store, StoreClock, StoreError, schema};
+use super::{Result, Store, StoreClock, StoreError, backup, now, schema};
 use crate::queue::seal::Sealer;
 
 /// "rtry"
@@ -75,10 +75,11 @@ fn open_checked(path: &Path, key: Option<&str>, to_move: bool) -> anyhow::Result
          PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = MEMORY;",
     )?;
     schema::prepare(&mut writer, &sealer)?;
+    let clock: StoreClock = Arc::new(SystemTime::now);
+    backup::recognize_copy(&mut writer, now(&clock))?;
     let reader =
         |_| Ok(Box::new(Sqlite::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?) as Box<dyn Database>);
     let readers = (0..READERS).map(reader).collect::<Result<_>>()?;
-    let clock: StoreClock = Arc::new(SystemTime::now);
     Ok((Store { runner: Runner::threads(vec![Box::new(writer)], readers, &clock, &sealer)?, clock }, sealer))
 }
 

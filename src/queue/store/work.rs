@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::database::{Param, params};
 use super::holds::is_paused;
+use super::room::fit_reply;
 use super::rows::{Change, Transaction};
 use super::sequence::Sequence;
 use super::{Result, Store};
@@ -42,9 +43,9 @@ impl Store {
     }
 
     /// False if the item has changed since the version that `change` was made from.
-    pub async fn change(&self, change: Arc<Change>) -> Result<bool> {
+    pub async fn change(&self, change: Arc<Change>, max_size: u64) -> Result<bool> {
         self.runner
-            .write_item(change.item.number, move |transaction| apply_fenced(transaction, &change))
+            .write_item(change.item.number, move |transaction| apply_fenced(transaction, &change, max_size))
             .await
     }
 
@@ -110,17 +111,20 @@ impl Store {
     }
 
     pub async fn purge(&self, retention: Millis) -> Result<bool> {
+        let tail = "INDEXED BY by_end WHERE status IN ('delivered', 'discarded') AND changed_at <= ?1 \
+                    ORDER BY changed_at LIMIT ?2";
         self.runner
             .write(move |transaction| {
-                Ok(transaction.delete_finished(transaction.now - retention, STEP)? == STEP)
+                Ok(transaction.delete_finished(tail, params![transaction.now - retention, STEP])? == STEP)
             })
             .await
     }
 }
 
-fn apply_fenced(transaction: &mut Transaction<'_>, change: &Change) -> Result<bool> {
-    let before = transaction.locked_item(&change.item)?;
-    before.map_or(Ok(false), |before| transaction.apply(&before, change).map(|_| true))
+fn apply_fenced(transaction: &mut Transaction<'_>, change: &Change, max_size: u64) -> Result<bool> {
+    let Some(before) = transaction.locked_item(&change.item)? else { return Ok(false) };
+    let fitted = fit_reply(transaction, change, max_size)?;
+    transaction.apply(&before, fitted.as_ref().unwrap_or(change)).map(|_| true)
 }
 
 pub(super) fn change_all(

@@ -1,5 +1,6 @@
 //! The real queue and engine on a paused clock, with the store in memory.
 
+mod maintenance;
 mod outages;
 mod pauses;
 mod schedule;

@@ -7,11 +7,13 @@ use crate::engine::tests::world::{hang, secs, simulate, status};
 use crate::policy::schedule::Reason;
 use crate::queue::Status;
 
+const RESEND: &str = "delivery.resend_503 = true";
+
 #[test]
-fn plain_posts_outlast_minutes_of_503_and_arrive_once() {
+fn with_resend_503_plain_posts_outlast_minutes_of_503_and_arrive_once() {
     for items in [1, 3, 200] {
         simulate(async move {
-            let depot = Depot::new("", |hit| status(if hit.at < 480.0 { 503 } else { 201 }));
+            let depot = Depot::new(RESEND, |hit| status(if hit.at < 480.0 { 503 } else { 201 }));
             for number in 0..items {
                 depot.accept(post(number)).await;
             }
@@ -69,10 +71,11 @@ fn a_delivery_that_failed_before_the_circuit_opened_falls_due_when_the_host_reco
 fn only_a_prompt_503_is_taken_for_a_refusal() {
     for (latency, reason, sends) in [(0.5, None, 2), (5.0, Some(Reason::Unknown), 1)] {
         simulate(async move {
-            let depot = Depot::new(
-                "",
-                move |hit| if hit.at < 0.1 { status(503).after(latency) } else { status(201) },
-            );
+            let depot =
+                Depot::new(
+                    RESEND,
+                    move |hit| if hit.at < 0.1 { status(503).after(latency) } else { status(201) },
+                );
             let id = depot.accept(post(0)).await;
             let summary = depot.after(600.0, &id).await.summary;
             assert_eq!((summary.reason, depot.world.hits().len()), (reason, sends));
@@ -83,7 +86,8 @@ fn only_a_prompt_503_is_taken_for_a_refusal() {
 #[test]
 fn probes_count_towards_the_sends_of_a_plain_post_and_do_not_use_them_up_in_minutes() {
     simulate(async {
-        let depot = Depot::new("circuit.failures = 1\ndelivery.max_runs = 3", |_| status(503));
+        let depot =
+            Depot::new(&format!("{RESEND}\ncircuit.failures = 1\ndelivery.max_runs = 3"), |_| status(503));
         let id = depot.accept(post(0)).await;
 
         assert_eq!(depot.after(1800.0, &id).await.summary.status, Status::Queued);

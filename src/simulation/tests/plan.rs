@@ -74,7 +74,7 @@ impl Dice {
 struct Claims {
     /// In milliseconds, if there is a lookup.
     settle: Option<u64>,
-    resend_503: bool,
+    keys_are_shared: bool,
     queue: bool,
     /// Order keys and notifications are in use.
     orders: bool,
@@ -85,7 +85,7 @@ impl Plan {
         let dice = &mut Dice(StdRng::seed_from_u64(seed));
         let claims = Claims {
             settle: dice.chance(0.4).then(|| dice.among(0..=2000)),
-            resend_503: dice.chance(0.5),
+            keys_are_shared: dice.chance(0.5),
             queue: dice.chance(0.6),
             orders: seed % 2 == 1,
         };
@@ -147,7 +147,7 @@ fn config(dice: &mut Dice, claims: &Claims) -> String {
     set("throttle.scope", &dice.pick(&["auto", "auto", "none", "tenant"]));
     set("limits.concurrency", &dice.pick(&[2, 5, 4096, 4096]));
     set("limits.waiting", &dice.pick(&[0, 3, 10_000, 10_000]));
-    set("delivery.resend_503", &claims.resend_503);
+    set("delivery.key_scope", &if claims.keys_are_shared { "upstream" } else { "tenant" });
     if dice.chance(0.25) {
         set("limits.rate", &format!("{}/s", dice.among(3..=30)));
         set("limits.per", &dice.pick(&["upstream", "tenant"]));
@@ -185,9 +185,8 @@ fn scenario(dice: &mut Dice, claims: &Claims) -> String {
         let wait = format!("retry_after = '{}ms'", dice.among(0..=LONGEST_WAIT));
         let limit =
             format!("limit = {}, limiter = '{}'", dice.among(1..=8), dice.pick(&["window", "bucket"]));
-        let trusts_503 = claims.queue && claims.resend_503 && claims.settle.is_none();
         let fault = match dice.among(0..=12) {
-            0 => format!("kind = 'outage', processed = {}", processed && !trusts_503),
+            0 => format!("kind = 'outage', processed = {processed}"),
             1 => format!("kind = 'outage', {wait}"),
             2 => format!("kind = 'outage', status = {}, {doubt}", dice.pick(&[500, 502, 504])),
             3 => format!("kind = 'outage', status = 500, {wait}, {doubt}"),

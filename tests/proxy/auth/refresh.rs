@@ -48,7 +48,7 @@ async fn a_token_is_not_used_until_its_refresh_token_is_stored() {
 }
 
 #[tokio::test]
-async fn without_a_store_a_reload_keeps_the_chain() {
+async fn without_a_queue_a_reload_keeps_the_chain() {
     let provider = Provider::start();
     let auth = format!("{}auth.scopes = '${{file:scope}}'", provider.refreshing_auth());
     let proxy = Setup::to(&provider.api.url, &auth).file("scope", "a").start().await;
@@ -94,4 +94,60 @@ async fn the_chain_moves_to_postgres_with_the_queue() {
     provider.state().revoke();
     let new = new.start().await;
     assert_eq!((new.post("/up/x").await.status, provider.state().reuses), (201, 0));
+}
+
+#[tokio::test]
+async fn a_rotated_token_survives_a_crash_without_a_queue() {
+    let provider = Provider::start();
+    let mut proxy = Setup::to(&provider.api.url, "").start().await;
+    // A reload may be the first to need the store.
+    let auth = provider.refreshing_auth();
+    proxy.reload_with("[upstreams.up]\n", &format!("[upstreams.up]\n{auth}")).await;
+
+    for _ in 0..3 {
+        assert_eq!(proxy.post("/up/x").await.status, 201);
+        proxy.restart().await;
+        provider.state().revoke();
+    }
+
+    assert_eq!(proxy.enqueue("/up/x").await.status, 400);
+    assert_eq!(provider.state().reuses, 0);
+}
+
+#[tokio::test]
+async fn retryd_does_not_start_without_a_place_for_a_rotated_token() {
+    let setup =
+        Setup::to("http://up.test", &Provider::start().refreshing_auth()).env("STATE_DIRECTORY", "missing");
+
+    let (code, output) = setup.run(&["run"]).await;
+
+    assert!(
+        code == 1 && output.contains("`refresh_token` needs a store") && output.contains("missing/retryd.db"),
+        "{output}"
+    );
+}
+
+#[tokio::test]
+async fn a_stored_token_serves_while_the_store_cannot_be_written() {
+    let provider = Provider::start();
+    let mut proxy = Proxy::to(&provider.api.url, &provider.refreshing_auth()).await;
+    proxy.post("/up/x").await;
+    proxy.restart().await;
+    let store = rusqlite::Connection::open(proxy.path("retryd.db")).unwrap();
+
+    store.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    assert_eq!((proxy.post("/up/x").await.summary(), provider.issuer.hits()), ((201, "success", 1), 1));
+}
+
+#[tokio::test]
+async fn a_token_is_renewed_even_while_nobody_uses_it() {
+    let provider = Provider::start();
+    provider.state().life = 2;
+    let proxy = Proxy::to(&provider.api.url, &provider.refreshing_auth()).await;
+    proxy.post("/up/x").await;
+
+    provider.issuer.await_hits(4).await;
+
+    assert_eq!(provider.state().reuses, 0);
 }

@@ -99,3 +99,39 @@ async fn what_cannot_be_signed_is_refused() {
     assert_eq!(with(proxy.post("/up/x"), &format!("{OLD}, {CUSTOMERS}")).await.status, 200);
     assert_eq!((signers(&mock.call(0)), mock.hits()), ([true, false, true], 1));
 }
+
+#[tokio::test]
+async fn a_secret_that_a_reload_removes_is_not_used_by_the_next_attempt() {
+    for mode in ["direct", "queue"] {
+        let latch = Latch::default();
+        let mock = Mock::script([status(425).after(&latch), status(200)]);
+        let proxy = Proxy::queueing(&mock.url, &format!("{}\nheaders.X-Api-Key = '{OLD}'", auth())).await;
+        let _sent = proxy.post("/up/hook").header("retryd-mode", mode).body("{}").start();
+        mock.await_hits(1).await;
+
+        proxy.reload_with(OLD, CUSTOMERS).await;
+        latch.release();
+
+        mock.await_hits(2).await;
+        assert_eq!(
+            [signers(&mock.call(0)), signers(&mock.call(1))],
+            [[true, true, false], [false, true, true]]
+        );
+        assert_eq!(mock.call(1).header("x-api-key"), Some(CUSTOMERS));
+    }
+}
+
+#[tokio::test]
+async fn a_retry_is_not_sent_once_its_upstream_and_its_secrets_are_gone() {
+    let latch = Latch::default();
+    let mock = Mock::script([status(425).after(&latch), status(200)]);
+    let proxy = Proxy::to(&mock.url, &auth()).await;
+    let sent = proxy.post("/up/hook").start();
+    mock.await_hits(1).await;
+
+    std::fs::write(proxy.path("retryd.toml"), "upstreams.other.url = 'http://other.test'").unwrap();
+    proxy.await_events("reloaded", 1).await;
+    latch.release();
+
+    assert_eq!((sent.await.summary(), mock.hits()), ((425, "no_credentials", 1), 1));
+}

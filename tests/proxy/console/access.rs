@@ -41,15 +41,15 @@ async fn every_page_needs_the_token() {
 }
 
 #[tokio::test]
-async fn a_session_holds_on_each_instance_with_the_same_token() {
+async fn a_session_holds_only_where_it_is_on_record() {
     let mock = Mock::script([status(200)]);
-    let signed_in = sign_in(&guarded(&mock, TOKEN).await, TOKEN, "/batches").await;
+    let (own, other) = (guarded(&mock, TOKEN).await, guarded(&mock, TOKEN).await);
+    let signed_in = sign_in(&own, TOKEN, "/batches").await;
     assert_eq!(signed_in.header("location"), Some("/batches"));
     assert_contains(signed_in.header("set-cookie").unwrap(), "Max-Age=43200; HttpOnly; SameSite=Lax");
     assert!(!cookie(&signed_in).contains(TOKEN));
-    for (token, expected) in [(TOKEN, 200), ("a-token-that-replaced-it", 303)] {
-        let other = guarded(&mock, token).await;
-        assert_eq!(other.admin("GET", "/").header("cookie", cookie(&signed_in)).await.status, expected);
+    for (proxy, expected) in [(own, 200), (other, 303)] {
+        assert_eq!(proxy.admin("GET", "/").header("cookie", cookie(&signed_in)).await.status, expected);
     }
 }
 

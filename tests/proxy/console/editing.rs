@@ -235,7 +235,7 @@ async fn a_new_content_type_is_warned_of_if_it_changes_the_reading_and_changes_n
 
 #[tokio::test]
 async fn routine_retries_are_no_conflict() {
-    let mock = Mock::start(|call| status(if call.path() == "/mended" { 200 } else { 503 }));
+    let mock = Mock::start(|call| status(if call.path() == "/mended" { 200 } else { 425 }));
     let schedule = "delivery = { base = '20ms', cap = '20ms', max_runs = 1000 }";
     let proxy = Proxy::queueing(&mock.url, &format!("circuit.enabled = false\n{schedule}")).await;
     let delivery = queue(proxy.put("/up/orders")).await;

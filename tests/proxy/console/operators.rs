@@ -126,3 +126,38 @@ async fn a_reload_changes_a_role_or_ends_a_token_and_its_sessions() {
     assert_eq!(by("support", proxy.admin("GET", "/api/upstreams")).await.status, 401);
     assert_contains(overview(&proxy, &lead).await.text(), "view only");
 }
+
+#[tokio::test]
+async fn a_session_stays_ended_when_its_token_is_put_back() {
+    for queue in ["[queue]", ""] {
+        let proxy = Setup::to("http://up.test", "").config(queue).config(OPERATORS).start().await;
+        let (support, lead) =
+            (sign_in(&proxy, "support-token", "/").await, sign_in(&proxy, "lead-token", "/").await);
+
+        proxy.reload_with("support-token", "changed-token").await;
+        proxy.reload_with("changed-token", "support-token").await;
+
+        assert_eq!(
+            [overview(&proxy, &support).await.status, overview(&proxy, &lead).await.status],
+            [303, 200]
+        );
+        let proxy = proxy.stop().await.config("admin.operators.lead.token = 'changed'").start().await;
+        assert_eq!(overview(&proxy, &lead).await.status, 303);
+        let proxy = proxy.stop().await.config(OPERATORS).start().await;
+        assert_eq!(overview(&proxy, &lead).await.status, 303);
+    }
+}
+
+#[tokio::test]
+async fn a_sign_out_holds_while_the_store_is_away_and_signing_in_still_works() {
+    let Some(mut database) = Postgres::start() else { return };
+    let start = || Setup::to("http://up.test", "").config(&database.config()).config(OPERATORS).start();
+    let (one, other) = tokio::join!(start(), start());
+    let session = sign_in(&one, "lead-token", "/").await;
+    sign_out(&one, &session).await;
+
+    database.stop();
+
+    assert_eq!(overview(&other, &session).await.status, 303);
+    assert_eq!(overview(&other, &sign_in(&other, "lead-token", "/").await).await.status, 200);
+}

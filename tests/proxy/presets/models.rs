@@ -62,7 +62,7 @@ async fn after_a_lost_connection_only_a_stateless_call_is_repeated() {
 
 #[tokio::test]
 async fn a_call_too_large_to_examine_is_repeated_only_if_declared_a_read() {
-    let body = format!(r#"{{"model":"a","input":"{}"}}"#, "a".repeat(8 * MIB));
+    let body = format!(r#"{{"model":"a","input":"{}"}}"#, "a".repeat(32 * MIB));
     let declared = "routes = [{ methods = ['POST'], path = '/v1/*', read_only = true }]";
     for (name, path) in [
         ("openai", "/up/v1/responses"),

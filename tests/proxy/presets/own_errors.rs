@@ -55,3 +55,28 @@ async fn an_sdk_that_can_be_told_not_to_retry_is_told() {
         assert_eq!(Vec::from_iter(answer.headers.get_all(header)), ["false"], "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_refusal_at_the_door_has_a_shape_that_the_sdk_takes_for_an_error() {
+    let setup = Setup::to("http://up.test", &preset("slack")).config("callers.app.token = 't'");
+    let proxy = setup.start().await;
+    let signed = |service: &str| {
+        let scope =
+            format!("AWS4-HMAC-SHA256 Credential=A/20260101/eu-west-1/{service}/aws4_request, Signature=0");
+        proxy.post("/nowhere").header("authorization", &scope)
+    };
+
+    assert_eq!(proxy.get("/up/x").await.json()["error"], "retryd_rejected");
+    for unrouted in
+        [proxy.get("/v1/charges").await, proxy.get("/v1/charges").header("retryd-token", "t").await]
+    {
+        assert_eq!(unrouted.json()["error"]["code"], "retryd_rejected", "{unrouted:?}");
+    }
+    assert_eq!(signed("dynamodb").await.json()["code"], "retryd_rejected");
+    for (service, root) in
+        [("s3", "<Error>"), ("sns", "<ErrorResponse><Error>"), ("ec2", "<Response><Errors><Error>")]
+    {
+        let answer = signed(service).header("content-type", FORM).await;
+        assert!(answer.text().starts_with(&format!("{root}<Code>retryd_rejected</Code>")), "{answer:?}");
+    }
+}

@@ -37,7 +37,13 @@ async fn a_backup_made_under_load_holds_all_that_was_accepted_before_it() {
     let (accepted, is_done) = (RefCell::new(Vec::new()), Cell::new(false));
     let load = async || {
         while !is_done.get() {
-            let id = proxy.enqueue("/up/x").header("authorization", "own").body(payload(2000)).await.id();
+            let id = proxy
+                .put("/up/x")
+                .header("retryd-mode", "queue")
+                .header("authorization", "own")
+                .body(payload(2000))
+                .await
+                .id();
             accepted.borrow_mut().push(id);
         }
     };
@@ -68,4 +74,52 @@ async fn a_backup_made_under_load_holds_all_that_was_accepted_before_it() {
             .iter()
             .all(|call| call.body == payload(2000) && call.header("authorization") == Some("own"))
     );
+}
+
+#[tokio::test]
+async fn a_restored_backup_sends_no_plain_write_again() {
+    // A key that retryd had yet to make is one that the copy never saw.
+    for policy in ["", "upstreams.up.idempotency.generate = true"] {
+        let mock = Mock::script([status(201)]);
+        let proxy = Setup::to(&mock.url, "").config("[queue]").config(policy).start().await;
+        proxy.api("POST", "/upstreams/up/pause").await;
+        let (plain, keyed) = (
+            proxy.enqueue("/up/plain").await.id(),
+            proxy.enqueue("/up/keyed").header("idempotency-key", "k").await.id(),
+        );
+        proxy.shell("retryd backup copy.db").await;
+        proxy.api("POST", "/upstreams/up/resume").await;
+        proxy.expect_deliveries("delivered", 2).await;
+
+        let setup = proxy.stop().await;
+        for leftover in ["retryd.db-wal", "retryd.db-shm"] {
+            fs::remove_file(setup.path(leftover)).unwrap();
+        }
+        fs::rename(setup.path("copy.db"), setup.path("retryd.db")).unwrap();
+        let mut copy = setup.start().await;
+        let later = copy.enqueue("/up/later").await.id();
+        copy.restart().await;
+        copy.api("POST", "/upstreams/up/resume").await;
+
+        let fates = [copy.fate(&plain).await, copy.fate(&keyed).await, copy.fate(&later).await];
+        assert_eq!(fates, ["unknown", "delivered", "delivered"], "{policy}");
+        assert_eq!(mock.calls().iter().filter(|call| call.path() == "/plain").count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn any_store_can_be_told_that_it_was_restored() {
+    let mock = Mock::script([status(201)]);
+    let proxy = Proxy::queueing(&mock.url, "").await;
+    proxy.api("POST", "/upstreams/up/pause").await;
+    let id = proxy.enqueue("/up/x").await.id();
+    let setup = proxy.stop().await;
+
+    let (code, output) = setup.run(&["queue", "restored"]).await;
+
+    assert!(code == 0 && output.contains("1 unfinished"), "{output}");
+    let proxy = setup.start().await;
+    proxy.api("POST", "/upstreams/up/resume").await;
+    assert_eq!((proxy.fate(&id).await.as_str(), mock.hits()), ("unknown", 0));
+    assert_eq!(proxy.delivery(&id).await["history"][1]["action"], "restored");
 }

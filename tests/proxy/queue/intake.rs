@@ -111,7 +111,7 @@ async fn a_key_names_one_delivery_within_its_upstream_and_tenant() {
             assert_eq!(different.await.status, 422);
         }
         assert_ne!(request(&proxy, "/other/x").await.id(), id);
-        assert_ne!(request(&proxy, "/up/x").header("authorization", "Bearer b").await.id(), id);
+        assert_ne!(request(&proxy, "/up/x").header("authorization", "Bearer b").body("b").await.id(), id);
         proxy.expect_deliveries("delivered", 3).await;
         assert_eq!(mock.hits(), 3);
     }
@@ -189,12 +189,47 @@ async fn only_finished_deliveries_leave_after_the_retention() {
 }
 
 #[tokio::test]
-async fn key_scope_says_whether_a_refreshed_token_makes_a_second_delivery() {
-    for (scope, is_same) in [("tenant", false), ("upstream", true)] {
+async fn a_key_with_other_credentials_is_refused_until_the_configuration_says_whose_it_is() {
+    for (remedy, mode) in
+        [("tenant = 'header:X-Who'", "queue"), ("delivery.key_scope = 'upstream'", "try_first")]
+    {
         let mock = Mock::script([status(201)]);
-        let proxy = Proxy::queueing(&mock.url, &format!("delivery.key_scope = '{scope}'")).await;
-        let send = |token| proxy.enqueue("/up/x").header("retryd-key", "k").header("authorization", token);
+        let proxy = Proxy::queueing(&mock.url, "").await;
+        let send = |proxy: &Proxy, mode, token| {
+            let request = proxy.post("/up/x").header("retryd-mode", mode).header("retryd-key", "k");
+            request.header("x-who", "ada").header("authorization", token)
+        };
+        let id = send(&proxy, "queue", "Bearer old").await.id();
 
-        assert_eq!(send("Bearer old").await.id() == send("Bearer new").await.id(), is_same, "{scope}");
+        let refused = send(&proxy, mode, "Bearer new").await;
+
+        assert!(
+            refused.status == 409
+                && refused.text().contains("`tenant`")
+                && refused.text().contains("key_scope")
+        );
+        proxy.settled(&id).await;
+        let proxy = proxy.stop().await.config(&format!("upstreams.up.{remedy}")).start().await;
+        assert_eq!(send(&proxy, mode, "Bearer new").await.id(), id, "{remedy}");
+        assert_eq!(mock.hits(), 1);
+    }
+}
+
+#[tokio::test]
+async fn customers_who_share_a_key_and_a_request_are_never_taken_for_one() {
+    for (policy, name, expected) in [
+        ("tenant = 'header:X-Who'", "x-who", 202),
+        ("tenant = 'header:X-Who'\nheaders.X-Who = 'all'", "x-who", 202),
+        ("", "x-shopify-access-token", 409),
+        ("headers.Authorization = 'shared'", "stripe-account", 409),
+    ] {
+        let proxy = Proxy::queueing(&Port::reserve().url(), policy).await;
+        let send = |who| proxy.enqueue("/up/x").header("retryd-key", "k").header(name, who);
+        let id = send("ada").await.id();
+
+        let other = send("bob").await;
+
+        assert!(other.status == expected && !other.text().contains(&id), "{policy} {name}: {other:?}");
+        assert_eq!(send("ada").header("user-agent", "newer").await.id(), id);
     }
 }

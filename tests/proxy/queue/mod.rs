@@ -10,6 +10,7 @@ mod intake;
 mod order;
 mod restarts;
 mod results;
+mod room;
 mod runs;
 mod secrets;
 mod sqlite;

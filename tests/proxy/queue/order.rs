@@ -30,8 +30,7 @@ async fn forty_orders_keep_the_order_of_their_updates_through_failures() {
     let mock = Mock::start(move |call| {
         status(if is_refused(call.index) { 503 } else { 201 }).after(ms(call.index as u64 % 9))
     });
-    let policy =
-        "delivery = { order_by = 'json:$.ref', max_runs = 50, cap = '50ms' }\nretry.max_attempts = 2";
+    let policy = "delivery = { order_by = 'json:$.ref', max_runs = 50, cap = '50ms', resend_503 = true }\nretry.max_attempts = 2";
     let proxy = Proxy::queueing(&mock.url, policy).await;
 
     futures_util::future::join_all((0..40).map(async |order| {

@@ -131,7 +131,7 @@ async fn nothing_is_lost_doubled_reordered_or_left_untold_over_sixty_kills() {
 #[tokio::test]
 async fn a_drain_finishes_the_attempt_under_way_and_leaves_the_rest() {
     let latch = Latch::default();
-    let mock = Mock::script([status(503), status(201).after(&latch)]);
+    let mock = Mock::script([status(425), status(201).after(&latch)]);
     let policy = "delivery.concurrency = 2\nretry = { base = '15s', jitter = 'none' }";
     let mut proxy = Proxy::queueing(&mock.url, policy).await;
     for hits in [1, 2, 2] {
@@ -184,4 +184,27 @@ async fn the_deliveries_of_a_removed_upstream_wait_for_its_return() {
     proxy.api("POST", "/upstreams/gone/resume").await;
     proxy.api("POST", "/deliveries/requeue?reason=upstream_removed").await;
     assert_eq!((proxy.fate(&id).await.as_str(), mock.hits()), ("delivered", 1));
+}
+
+#[tokio::test]
+async fn a_pause_outlasts_a_restart_but_not_a_reset() {
+    for (policy, others) in [("", 200), ("throttle.scope = ['tenant']", 429)] {
+        let mock = Mock::script([status(429).header("retry-after", "600"), status(200)]);
+        let mut proxy = Proxy::queueing(&mock.url, policy).await;
+        let stop_and_start = async |proxy: &mut Proxy| {
+            proxy.signal("TERM");
+            proxy.exit().await;
+            proxy.restart().await;
+        };
+        proxy.get("/up/a").await;
+
+        stop_and_start(&mut proxy).await;
+
+        let held = proxy.get("/up/a").await;
+        assert!(held.summary() == (429, "throttled", 0) && held.retry_after() > 500, "{held:?}");
+        assert_eq!(proxy.get("/up/b").await.status, others);
+        proxy.api("POST", "/upstreams/up/reset").await;
+        stop_and_start(&mut proxy).await;
+        assert_eq!(proxy.get("/up/a").await.status, 200);
+    }
 }

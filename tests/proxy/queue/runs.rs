@@ -14,6 +14,7 @@ const QUOTA: &str = "rules = [{ status = [429], json = { '$.error.code' = 'spent
 const SPENT: &str = r#"{"error":{"code":"spent"}}"#;
 const VARNISH: &str = "<title>503 Backend fetch failed</title>";
 const HEROKU: &str = r#"<iframe src="//www.herokucdn.com/error-pages/application-error.html"></iframe>"#;
+const RESEND: &str = "delivery.resend_503 = true";
 const UNGUARDED: &str = "circuit.enabled = false\nbudget.enabled = false";
 
 #[tokio::test]
@@ -32,21 +33,27 @@ async fn each_reply_leads_to_its_fate() {
         ("", "k", status(302).header("location", "https://up.test/x"), "unknown", 1),
         ("rules = [{ status = [302], class = 'success' }]", "", status(302), "delivered", 1),
         ("", "", status(421), "delivered", 2),
-        ("", "", status(503).body(VARNISH), "unknown", 1),
+        (RESEND, "", status(503).body(VARNISH), "unknown", 1),
         ("", "", status(503).header("retry-after", "0").body(VARNISH), "unknown", 1),
-        ("", "", status(503).then(ms(1500), VARNISH), "unknown", 1),
-        ("", "", status(503).header("server", "squid/5.7"), "unknown", 1),
-        ("", "", status(503).body(vec![b' '; MIB]), "delivered", 2),
-        ("", "", status(503).body(HEROKU), "unknown", 1),
-        ("", "", status(503).body(HEROKU.replace("application-error", "maintenance-mode")), "delivered", 2),
-        ("", "", status(503).header("proxy-status", "edge; error=connection_terminated"), "unknown", 1),
-        ("", "", status(503).body("no healthy upstream"), "delivered", 2),
+        (RESEND, "", status(503).then(ms(1500), VARNISH), "unknown", 1),
+        (RESEND, "", status(503).header("server", "squid/5.7"), "unknown", 1),
+        (RESEND, "", status(503).body(vec![b' '; MIB]), "delivered", 2),
+        (RESEND, "", status(503).body(HEROKU), "unknown", 1),
+        (
+            RESEND,
+            "",
+            status(503).body(HEROKU.replace("application-error", "maintenance-mode")),
+            "delivered",
+            2,
+        ),
+        (RESEND, "", status(503).header("proxy-status", "edge; error=connection_terminated"), "unknown", 1),
+        (RESEND, "", status(503).body("no healthy upstream"), "delivered", 2),
         ("", "k", status(503).body(VARNISH), "delivered", 2),
         ("", "k", status(400), "permanent", 1),
         (QUOTA, "k", status(429).body(SPENT), "quota", 1),
-        ("", "", status(503), "delivered", 2),
-        ("", "", status(503).body(lost), "unknown", 1),
-        ("delivery.resend_503 = false", "", status(503), "unknown", 1),
+        (RESEND, "", status(503), "delivered", 2),
+        (RESEND, "", status(503).body(lost), "unknown", 1),
+        ("", "", status(503), "unknown", 1),
         ("", "", status(500), "unknown", 1),
         ("", "", Reply::reset(), "unknown", 1),
         ("", "k", Reply::reset(), "delivered", 2),
@@ -104,7 +111,7 @@ async fn runs_and_attempts_multiply_to_the_documented_most() {
         let mock = Mock::script([status(503)]);
         let policy = format!(
             "{UNGUARDED}\nretry = {{ base = '1ms', cap = '5ms', max_attempts = {attempts} }}
-             delivery = {{ base = '1ms', cap = '5ms', max_runs = {runs} }}"
+             delivery = {{ base = '1ms', cap = '5ms', max_runs = {runs}, resend_503 = true }}"
         );
         let proxy = Proxy::queueing(&mock.url, &policy).await;
 
@@ -150,11 +157,11 @@ async fn a_caller_can_lower_the_maximum_age_but_not_raise_it() {
 }
 
 #[tokio::test]
-async fn plain_posts_outlast_many_runs_worth_of_503s() {
+async fn with_resend_503_plain_posts_outlast_many_runs_worth_of_503s() {
     let mock = Mock::start(|call| status(if call.index < 60 { 503 } else { 201 }));
     let policy =
         "circuit = { failures = 3, hold = '20ms', probe_interval = '5ms', max_probe_interval = '10ms' }
-                  delivery.max_runs = 3";
+                  delivery = { max_runs = 3, resend_503 = true }";
     let proxy = Proxy::queueing(&mock.url, policy).await;
 
     all((0..50).map(|n| proxy.enqueue("/up/x").body(n.to_string()).start()).collect()).await;

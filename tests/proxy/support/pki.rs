@@ -1,6 +1,7 @@
 //! A throwaway certificate authority.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType,
@@ -71,12 +72,17 @@ impl Authority {
     }
 
     pub fn caller_from(&self, issuer: &Self, name: Option<&str>) -> ClientConfig {
+        self.caller_until(issuer, name, SystemTime::now() + Duration::from_secs(3600))
+    }
+
+    pub fn caller_until(&self, issuer: &Self, name: Option<&str>, expiry: SystemTime) -> ClientConfig {
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.unwrap().with_root_certificates(roots);
         let Some(name) = name else { return builder.with_no_client_auth() };
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.not_after = expiry.into();
         match name.strip_prefix("CN=") {
             Some(common) => params.distinguished_name.push(DnType::CommonName, common),
             None if name.contains("://") => {

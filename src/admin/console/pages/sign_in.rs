@@ -1,6 +1,6 @@
 //! Signing in with an operator's token, and out.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::{Request, State};
@@ -14,9 +14,10 @@ use crate::admin::console::draft::Draft;
 use crate::admin::console::form::{self, Params, Posted};
 use crate::admin::console::notice::Done;
 use crate::admin::console::page::{Page, Section};
-use crate::admin::console::session::{LIFETIME, SESSION_COOKIE, SIGN_OUT, Visit, cookie, nonce, set_cookie};
+use crate::admin::console::session::{SESSION_COOKIE, SIGN_OUT, Visit, cookie, set_cookie};
 use crate::admin::console::widgets::{Tone, hidden, notice};
 use crate::admin::console::{Console, assets, links};
+use crate::admin::sessions::{LIFETIME, nonce};
 
 /// The form must repeat this cookie. A signed value would let anyone test guesses of the token offline.
 const FORM_COOKIE: &str = "retryd_sign_in";
@@ -81,7 +82,7 @@ pub async fn submit(State(console): State<Console>, request: Request) -> Result<
         ));
     };
     let session =
-        set_cookie(&headers, SESSION_COOKIE, &console.sessions.begin(&operator, SystemTime::now()), LIFETIME);
+        set_cookie(&headers, SESSION_COOKIE, &console.admin.sessions.begin(&operator).await, LIFETIME);
     // After a 307 the browser posts this form again, which hands the draft to the editor.
     let onward = if draft.is_some() && next.ends_with("/edit") {
         Redirect::temporary(&next)

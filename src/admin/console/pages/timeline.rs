@@ -99,6 +99,8 @@ fn event(event: &Event) -> Entry {
         ("discarded", _) => (2, Tone::Plain, "Discarded"),
         ("needs_attention", _) => (2, Tone::Bad, "Stopped for attention"),
         ("interrupted", _) => (2, Tone::Warn, "retryd was stopped during a try"),
+        ("restored", _) => (2, Tone::Warn, "Restored from a backup, so it may have been sent since"),
+        ("trimmed", _) => (2, Tone::Plain, "Its bodies were removed, to make room in the store"),
         ("damaged", _) => (2, Tone::Bad, "Part of this history is damaged and cannot be shown"),
         (other, _) => (2, Tone::Plain, other),
     };

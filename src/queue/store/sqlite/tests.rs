@@ -110,7 +110,8 @@ async fn steps_with(items: usize) -> Vec<(&'static str, i32)> {
         store.claim(
             api(),
             1,
-            vec![Claim { flow: Default::default(), most: 8, most_large: 8, bytes: 1, probe: false }]
+            vec![Claim { flow: Default::default(), most: 8, most_large: 8, bytes: 1, probe: false }],
+            u64::MAX,
         ),
         store.begin_first_try(sequence(), 1, 1),
         store.end_first_try(sequence(), 1),

@@ -1,0 +1,140 @@
+//! A delivery's run, which does not begin while [`Caution`](crate::policy::caution::Caution) holds its kind back.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::gate::{GateHandle, Refusal, now};
+use super::observer::{Event, Observer};
+use super::{Call, Engine, Journal, RunResult, Target};
+use crate::policy::caution::Advice;
+use crate::policy::class::Class;
+use crate::policy::identity::Identity;
+use crate::policy::request::{Progress, RunLimits, Step};
+use crate::policy::write::RepeatSafety;
+use crate::policy::{Outcome, WaitCause, WaitSource};
+use crate::telemetry::{Account, AttemptKind};
+use crate::transport::{Cause, Transport};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const AWAITED: WaitCause =
+    WaitCause { source: WaitSource::Circuit, detail: "a sign that the host takes writes again" };
+
+/// The one write that may probe, and be tried.
+struct Turn<'a>(&'a GateHandle);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.caution(|caution| caution.end_turn());
+    }
+}
+
+impl<T: Transport> Engine<T> {
+    pub async fn deliver(
+        &self,
+        target: &Target,
+        call: &Call,
+        limits: RunLimits,
+        progress: &mut Progress,
+        journal: &mut impl Journal,
+        account: &Account,
+    ) -> RunResult<T::Body> {
+        let (policy, gate, who) = (&target.route.policy, &target.gate, call.identity(&target.route));
+        let is_at_risk = call.repeat_safety(policy, progress) == RepeatSafety::Never
+            && !(policy.idempotency.generate && policy.idempotency.honored)
+            && policy.verify.is_none()
+            && !progress.write.is_in_doubt();
+        let turn = match is_at_risk {
+            true => self.await_turn(target, &who, limits.deadline.into(), account).await,
+            false => Ok(None),
+        };
+        let turn = match turn {
+            Ok(turn) => turn,
+            Err(wait) => {
+                let (refusal, retry_after) = (Some(Refusal::CannotWait(AWAITED)), Some(wait));
+                return RunResult {
+                    refusal,
+                    retry_after,
+                    write: progress.write,
+                    ..Outcome::CircuitOpen.into()
+                };
+            }
+        };
+        let began = now();
+        let result = self.run(target, call, limits, progress, journal, account).await;
+        let is_down = match &result.failure {
+            Some(failure) => matches!(failure.cause, Cause::Timeout | Cause::Reset),
+            None => result.reply.as_ref().is_some_and(|reply| is_unavailable(reply.status())),
+        };
+        let has_ended = matches!(result.outcome, Outcome::Success | Outcome::Permanent | Outcome::Unknown);
+        if is_at_risk && is_down && result.outcome == Outcome::Unknown {
+            gate.caution(|caution| caution.record_doubt(&who, turn.is_some(), now()));
+        } else if has_ended
+            && !is_down
+            && result.reply.is_some()
+            && !call.only_reads(policy)
+            && gate.caution(|caution| caution.record_answer(&who, began))
+        {
+            gate.recall_deliveries();
+        }
+        result
+    }
+
+    /// `None` if the write needs no turn. Fails with the time after which it should come back.
+    async fn await_turn<'a>(
+        &self,
+        target: &'a Target,
+        who: &Identity,
+        deadline: Instant,
+        account: &Account,
+    ) -> Result<Option<Turn<'a>>, Duration> {
+        let (gate, hold) = (&target.gate, target.upstream.gate.circuit.breaker.hold);
+        loop {
+            match gate.caution(|caution| caution.advise(who, now())) {
+                Advice::Send => return Ok(None),
+                Advice::Wait => {}
+                Advice::Probe => {
+                    let turn = Turn(gate);
+                    // No probe goes into a wait that the upstream has named.
+                    let has_failed =
+                        gate.status().pause.is_none() && !self.knock(target, deadline, account).await;
+                    if gate.caution(|caution| caution.record_probe(has_failed, now())) {
+                        return Ok(Some(turn));
+                    }
+                }
+            }
+            // Most trouble is brief, and is better sat out than taken through the store.
+            if gate.caution(|caution| caution.age(now())) >= hold || Instant::now() + LOOK_AGAIN >= deadline {
+                return Err(gate.caution(|caution| caution.send_away(now())));
+            }
+            account.wait_for(&target.metrics, || AWAITED, pin!(sleep(LOOK_AGAIN))).await;
+        }
+    }
+
+    /// Sends `OPTIONS /` with no credentials, which no server takes for a write. False if the host is out of service.
+    async fn knock(&self, target: &Target, deadline: Instant, account: &Account) -> bool {
+        let call = Call { method: Method::OPTIONS, ..Call::default() };
+        let mut observer = Observer::new(target, &call, account, &self.rng);
+        observer.record(Event::AttemptStarted { kind: AttemptKind::Probe, number: 1, at: Instant::now() });
+        let exchange = async {
+            let connection = self.connect(target, &call, deadline).await.ok()?;
+            self.transport.send(connection, call.bare_request(&target.endpoint)).await.ok()
+        };
+        let reply = timeout(target.route.policy.timeouts.connect, exchange).await.ok().flatten();
+        let status = reply.map(|reply| reply.status());
+        let (class, outcome) = match status.is_none_or(is_unavailable) {
+            true => (Class::Transient, Outcome::CircuitOpen),
+            false => (Class::Success, Outcome::Success),
+        };
+        observer.record(Event::AttemptEnded { class, status, failure: None, at: Instant::now() });
+        observer.record(Event::Decided(Step::Stop(outcome)));
+        class == Class::Success
+    }
+}
+
+/// A 500 is as likely to be about the one request.
+fn is_unavailable(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 502..=504 | 520..=530)
+}
