@@ -146,7 +146,17 @@ impl Call {
         )
     }
 
-    pub(super) fn key(&self, route: &Route) -> RequestKey {
+    pub(super) async fn key(&self, route: &Arc<Route>) -> RequestKey {
+        let reads_body = |part: &ScopePart| matches!(part, ScopePart::Json(_));
+        if matches!(&route.policy.throttle.scope, ThrottleScope::Parts(parts) if parts.iter().any(reads_body))
+        {
+            let route = Arc::clone(route);
+            return Box::pin(self.inspect(move |call| call.read_key(&route))).await;
+        }
+        self.read_key(route)
+    }
+
+    fn read_key(&self, route: &Route) -> RequestKey {
         let identity = self.identity(route);
         RequestKey { identity, scope: self.scope(&route.policy, identity.tenant) }
     }
@@ -210,7 +220,8 @@ impl Call {
                 digest.with(self.form().and_then(|form| query::only_value(form, name)).unwrap_or_default())
             }
             ScopePart::Json(path) => {
-                let found = self.json().and_then(|body| path.first(body));
+                let body = self.plain_body(LARGEST_READ_BODY).unwrap_or_default();
+                let found = Json::parse(&body).ok().and_then(|json| path.first(json));
                 digest.with(found.map(Json::text).unwrap_or_default().as_bytes())
             }
         });

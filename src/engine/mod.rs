@@ -112,7 +112,7 @@ impl<T: Transport> Engine<T> {
         journal: &mut impl Journal,
         account: &Account,
     ) -> RunResult<T::Body> {
-        run::Run::new(self, target, call, limits, progress, journal, account).run_to_end().await
+        run::Run::new(self, target, call, limits, progress, journal, account).await.run_to_end().await
     }
 
     /// Fails with the reason, if the target's address is known to be one that it may not have.

@@ -42,7 +42,7 @@ pub(super) struct Run<'a, T: Transport, J> {
 }
 
 impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
-    pub fn new(
+    pub async fn new(
         engine: &'a Engine<T>,
         target: &'a Target,
         call: &'a Call,
@@ -51,6 +51,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         journal: &'a mut J,
         account: &'a Account,
     ) -> Self {
+        let key = call.key(&target.route).await;
         let (policy, now) = (&target.route.policy, engine.now());
         // A lookup runs under its write's policy, which may not trust its method.
         let is_lookup = limits.purpose == Purpose::Lookup;
@@ -76,7 +77,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             state: RequestState::new(limits, rules, progress, now),
             journal,
             observer: Observer::new(target, call, account, &engine.rng),
-            key: call.key(&target.route),
+            key,
             arrived: now.instant.into(),
             has_turn: false,
             reply: None,

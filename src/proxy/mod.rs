@@ -46,7 +46,7 @@ pub struct Proxy {
     pub tls: ArcSwapOption<ListenerTls>,
     pub queue: Option<Arc<Queue>>,
     pub registry: Arc<Registry>,
-    pub spool: Spool,
+    pub spool: Arc<Spool>,
     pub stale: StaleCache,
     pub limits: ServerLimits,
     /// Cancelled when listeners close and connections should end after their current request.

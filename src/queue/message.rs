@@ -18,6 +18,7 @@ use crate::policy::origin::Origin;
 use crate::policy::query::parameters;
 
 pub const REDACTED: &str = "[redacted]";
+const LARGEST_ENCLOSED_BODY: usize = 512 << 10;
 
 /// Names and values. Each byte of a value is one character, so that any header fits in JSON.
 type Fields = Vec<(String, String)>;
@@ -42,6 +43,9 @@ struct Envelope {
     /// In Base64, for a body that is not stored in the clear.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     body: Option<String>,
+    /// The body is encrypted in its own place, since Base64 would multiply the memory that a large one takes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_body_apart: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     signing_secrets: Vec<String>,
     /// The one that the request named.
@@ -82,25 +86,35 @@ impl StoredRequest {
     }
 
     pub fn seal(&self, sealer: &Sealer, id: &str) -> SealedRequest {
+        let is_body_apart = self.is_body_secret && self.body.len() > LARGEST_ENCLOSED_BODY;
         let envelope = Envelope {
             query: self.call.target.split_once('?').map(|(_, query)| query.to_owned()),
             headers: fields_of(&self.call.headers),
             credentials: self.credentials.clone(),
             signing_secrets: self.call.signing_secrets.iter().map(SigningSecret::encode).collect(),
             origin: self.call.origin.as_ref().map(Origin::to_string),
-            body: self.is_body_secret.then(|| BASE64_STANDARD.encode(&self.body)),
+            body: (self.is_body_secret && !is_body_apart).then(|| BASE64_STANDARD.encode(&self.body)),
+            is_body_apart,
         };
         let envelope = sealer.seal(id, serde_json::to_vec(&envelope).unwrap_or_default());
-        let body = if self.is_body_secret { Bytes::new() } else { self.body.clone() };
+        let body = match self.is_body_secret {
+            true if is_body_apart => sealer.seal(id, self.body.to_vec()).into(),
+            true => Bytes::new(),
+            false => self.body.clone(),
+        };
         SealedRequest { path: self.path().to_owned(), envelope, body }
     }
 
     pub fn open(sealed: SealedRequest, sealer: &Sealer, id: &str, method: &Method) -> Option<Self> {
-        let Envelope { query, headers, credentials, body, signing_secrets, origin } =
+        let Envelope { query, headers, credentials, body, is_body_apart, signing_secrets, origin } =
             serde_json::from_slice(&sealer.open(id, &sealed.envelope)?).ok()?;
-        let is_body_secret = body.is_some();
-        let body =
-            body.map_or(Some(sealed.body), |text| BASE64_STANDARD.decode(text).ok().map(Bytes::from))?;
+        let is_body_secret = body.is_some() || is_body_apart;
+        let body = match body {
+            Some(text) => BASE64_STANDARD.decode(text).ok()?.into(),
+            // It is empty if only the head was read.
+            None if is_body_apart && !sealed.body.is_empty() => sealer.open(id, &sealed.body)?.into(),
+            None => sealed.body,
+        };
         let call = Call {
             method: method.clone(),
             target: query.map_or_else(|| sealed.path.clone(), |query| format!("{}?{query}", sealed.path)),

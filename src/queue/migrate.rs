@@ -41,15 +41,14 @@ impl Queue {
     fn rekeyed(&self, mut record: Record, old: &Sealer) -> (Record, Option<KeyDigests>) {
         let identity = self.identity_of(&record, old);
         let id = &record.item.id;
-        let envelopes = [&mut record.request, &mut record.original]
-            .into_iter()
-            .flatten()
-            .map(|request| &mut request.envelope);
-        for sealed in envelopes.chain(&mut record.reply) {
-            // What the old key cannot open is carried over as it is, and shows as unreadable.
-            if let Some(plain) = old.open(id, sealed) {
-                *sealed = self.sealer.seal(id, plain);
+        // What the old key cannot open is carried over as it is, and shows as unreadable.
+        for sealed in [&mut record.request, &mut record.original].into_iter().flatten() {
+            if let Some(request) = StoredRequest::open(sealed.clone(), old, id, &record.item.method) {
+                *sealed = request.seal(&self.sealer, id);
             }
+        }
+        if let Some(plain) = record.reply.as_ref().and_then(|sealed| old.open(id, sealed)) {
+            record.reply = Some(self.sealer.seal(id, plain));
         }
         if record.item.status == Status::Sending {
             record.item = record.item.orphaned(self.store.now());

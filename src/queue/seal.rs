@@ -30,11 +30,13 @@ impl Sealer {
     pub fn seal(&self, id: &str, mut bytes: Vec<u8>) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         let key = self.key_of(id);
+        bytes.reserve_exact(CHACHA20_POLY1305.tag_len() + NONCE_LEN);
         let sealed = key.and_then(|key| {
             key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes).ok()
         });
+        bytes.extend(nonce);
         // Only an input of over 256 GiB can fail.
-        sealed.map(|()| [&bytes[..], &nonce].concat()).unwrap_or_default()
+        sealed.map(|()| bytes).unwrap_or_default()
     }
 
     pub fn open(&self, id: &str, sealed: &[u8]) -> Option<Vec<u8>> {

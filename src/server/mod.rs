@@ -78,7 +78,7 @@ impl Server {
             tls: config.tls.into(),
             queue: queue.transpose()?,
             registry,
-            spool: Spool::new(&config.spool),
+            spool: Arc::new(Spool::new(&config.spool)),
             stale: StaleCache::new(config.cache),
             limits: config.server,
             draining: CancellationToken::new(),

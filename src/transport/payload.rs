@@ -18,18 +18,24 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio::time::Instant;
 
 use super::BoxError;
-use super::spool::{BLOCK, BodyError, Reservation, SLOWEST_UPLOAD, SpoolFile};
+use super::spool::{BLOCK, BodyError, Reservation, SLOWEST_UPLOAD, Spool, SpoolFile};
 
 /// A body up to this size fits in the socket's buffer, so its upload takes no time worth tracking.
 const SMALL: u64 = 64 * 1024;
+/// Up to this size, reading a body through takes less than handing it to another thread.
+const READ_IN_PLACE: u64 = 8 << 10;
+/// The sizes that part the lines for [`Payload::aside`], so that no body waits behind far larger ones.
+const LINES: [u64; 3] = [64 << 10, 512 << 10, 4 << 20];
 
 type Rest = UnsyncBoxBody<Bytes, BodyError>;
 
 /// The file's bytes come first, then the tail's.
+#[derive(Default)]
 pub(super) struct Kept {
     pub file: Option<SpoolFile>,
     pub tail: Bytes,
     pub trailers: Option<HeaderMap>,
+    pub spool: Option<Arc<Spool>>,
     pub _memory: Option<Reservation>,
 }
 
@@ -48,7 +54,7 @@ pub struct Payload {
 
 impl From<Bytes> for Payload {
     fn from(tail: Bytes) -> Self {
-        Self::spooled(Kept { file: None, tail, trailers: None, _memory: None }, None)
+        Self::spooled(Kept { tail, ..Kept::default() }, None)
     }
 }
 
@@ -95,14 +101,11 @@ impl Payload {
         Some(body.into())
     }
 
-    /// Does `work` on this body. For a large one that is done on another thread and one at a time, so that the process
-    /// holds only one such copy, and no other request waits.
+    /// Does `work` on this body on another thread, so that no other request waits. Bodies of like size take turns, which
+    /// bounds the memory for their copies.
     pub async fn aside<R: Send + 'static>(&self, work: impl FnOnce() -> R + Send + 'static) -> R {
-        static TURN: Semaphore = Semaphore::const_new(1);
-        if !self.is_large() {
-            return work();
-        }
-        let turn = TURN.acquire().await;
+        static TURNS: [Semaphore; LINES.len() + 1] = [const { Semaphore::const_new(1) }; _];
+        let turn = TURNS[LINES.partition_point(|size| *size < self.least_len())].acquire().await;
         match tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(JoinError::try_into_panic) {
             Ok(result) => result,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
@@ -112,16 +115,15 @@ impl Payload {
     }
 
     pub fn is_large(&self) -> bool {
-        self.is_kept() && self.least_len() > BLOCK as u64
+        self.is_kept() && self.least_len() > READ_IN_PLACE
     }
 
     /// Another body, kept as this one is. `None` if the spool has no room for it.
     pub fn replaced_by(&self, body: Vec<u8>) -> Option<Self> {
-        let Some(spooled) = self.kept.as_ref().and_then(|kept| kept.file.as_ref()) else {
-            return Some(Bytes::from(body).into());
-        };
-        let file = Some(spooled.beside(&body).ok()?);
-        Some(Self::spooled(Kept { file, tail: Bytes::new(), trailers: None, _memory: None }, None))
+        match self.kept.as_ref().and_then(|kept| kept.spool.as_ref()) {
+            Some(spool) => spool.keep(body),
+            None => Some(Bytes::from(body).into()),
+        }
     }
 
     pub fn has_trailers(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -36,6 +36,13 @@ struct Capacity {
     used: AtomicU64,
 }
 
+impl Capacity {
+    fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
+        let mut room = Reservation { allowance: Arc::clone(self), bytes: 0 };
+        room.resize(bytes as u64).then_some(room)
+    }
+}
+
 /// A part of an allowance, returned on drop.
 pub struct Reservation {
     allowance: Arc<Capacity>,
@@ -43,11 +50,6 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    fn on_disk(disk: &Arc<Capacity>, bytes: usize) -> io::Result<Self> {
-        let mut room = Self { allowance: Arc::clone(disk), bytes: 0 };
-        if room.resize(bytes as u64) { Ok(room) } else { Err(io::ErrorKind::StorageFull.into()) }
-    }
-
     fn resize(&mut self, bytes: u64) -> bool {
         let Capacity { limit, used } = &*self.allowance;
         let resized = |used: u64| Some(used - self.bytes + bytes).filter(|total| total <= limit);
@@ -69,37 +71,24 @@ impl Drop for Reservation {
 pub struct SpoolFile {
     pub file: Arc<File>,
     reserved: Reservation,
-    dir: Arc<Path>,
 }
 
 impl SpoolFile {
     pub fn len(&self) -> u64 {
         self.reserved.bytes
     }
-
-    /// Another file in the same spool.
-    pub fn beside(&self, content: &[u8]) -> io::Result<Self> {
-        let reserved = Reservation::on_disk(&self.reserved.allowance, content.len())?;
-        let file = tempfile::tempfile_in(&self.dir)?;
-        file.write_all_at(content, 0)?;
-        Ok(Self { file: Arc::new(file), reserved, dir: Arc::clone(&self.dir) })
-    }
 }
 
 pub struct Spool {
     memory: Arc<Capacity>,
     disk: Arc<Capacity>,
-    dir: Arc<Path>,
+    dir: PathBuf,
 }
 
 impl Spool {
     pub fn new(limits: &SpoolLimits) -> Self {
         let allowance = |limit| Arc::new(Capacity { limit, used: AtomicU64::new(0) });
-        Self {
-            memory: allowance(limits.memory),
-            disk: allowance(limits.disk),
-            dir: limits.dir.as_path().into(),
-        }
+        Self { memory: allowance(limits.memory), disk: allowance(limits.disk), dir: limits.dir.clone() }
     }
 
     /// Bytes in use in memory and on disk.
@@ -109,7 +98,12 @@ impl Spool {
 
     /// Reads the whole body if it can be kept. Past `max_body`, or when the spool is full, the payload holds
     /// what was read and the unread rest, and can be sent once.
-    pub async fn record<B>(&self, mut body: B, max_body: u64, idle: Duration) -> Result<Payload, BodyError>
+    pub async fn record<B>(
+        self: &Arc<Self>,
+        mut body: B,
+        max_body: u64,
+        idle: Duration,
+    ) -> Result<Payload, BodyError>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
@@ -143,11 +137,26 @@ impl Spool {
             }
         }
         let rest = (!keeping).then(|| body.map_err(|error| BodyError::Broken(error.into())).boxed_unsync());
-        Ok(Payload::spooled(Kept { file, tail: tail.freeze(), trailers, _memory: Some(memory) }, rest))
+        let (spool, _memory) = (Some(Arc::clone(self)), Some(memory));
+        Ok(Payload::spooled(Kept { file, tail: tail.freeze(), trailers, spool, _memory }, rest))
+    }
+
+    /// Keeps a body that is already whole. It may write to the disk on this thread.
+    pub(super) fn keep(self: &Arc<Self>, body: Vec<u8>) -> Option<Payload> {
+        let kept = Kept { spool: Some(Arc::clone(self)), ..Kept::default() };
+        if let Some(memory) = (body.len() <= BLOCK).then(|| self.memory.reserve(body.len())).flatten() {
+            return Some(Payload::spooled(Kept { tail: body.into(), _memory: Some(memory), ..kept }, None));
+        }
+        let (reserved, file) = (self.disk.reserve(body.len())?, tempfile::tempfile_in(&self.dir).ok()?);
+        file.write_all_at(&body, 0).ok()?;
+        Some(Payload::spooled(
+            Kept { file: Some(SpoolFile { file: Arc::new(file), reserved }), ..kept },
+            None,
+        ))
     }
 
     async fn append(&self, spooled: &mut Option<SpoolFile>, block: Bytes) -> io::Result<()> {
-        let mut room = Reservation::on_disk(&self.disk, block.len())?;
+        let mut room = self.disk.reserve(block.len()).ok_or(io::ErrorKind::StorageFull)?;
         let (existing, offset) =
             spooled.as_ref().map_or((None, 0), |spooled| (Some(Arc::clone(&spooled.file)), spooled.len()));
         let dir = self.dir.clone();
@@ -158,7 +167,7 @@ impl Spool {
         .await??;
         match spooled {
             Some(spooled) => spooled.reserved.bytes += std::mem::take(&mut room.bytes),
-            None => *spooled = Some(SpoolFile { file, reserved: room, dir: Arc::clone(&self.dir) }),
+            None => *spooled = Some(SpoolFile { file, reserved: room }),
         }
         Ok(())
     }

@@ -132,15 +132,22 @@ async fn a_callers_credentials_do_not_follow_an_upstream_to_another_origin() {
 
 #[tokio::test]
 async fn a_body_that_holds_a_credential_is_encrypted_too() {
-    let mock = Mock::script([status(201)]);
-    let proxy = Setup::to(&mock.url, "").config("[queue]").start().await;
-    let body = r#"{"api_key": "in-the-body", "ref": "findable"}"#;
+    for padding in [0, MIB] {
+        let mock = Mock::script([status(201)]);
+        let proxy = Setup::to(&mock.url, "").config("[queue]").start().await;
+        let body =
+            format!(r#"{{"api_key": "in-the-body", "ref": "findable", "more": "{}"}}"#, "a".repeat(padding));
+        let send = || proxy.enqueue("/up/x").header("retryd-key", "k").body(body.clone());
 
-    proxy.settled(&proxy.enqueue("/up/x").body(body).await.id()).await;
+        let id = send().await.id();
 
-    assert_eq!(mock.call(0).body, body);
-    assert_eq!(proxy.api("GET", "/deliveries?q=findable").await["items"].as_array().unwrap().len(), 1);
-    for file in ["retryd.db", "retryd.db-wal"] {
-        assert!(!String::from_utf8_lossy(&std::fs::read(proxy.path(file)).unwrap()).contains("in-the-body"));
+        assert_eq!((proxy.fate(&id).await.as_str(), send().await.id()), ("delivered", id.clone()));
+        assert!(mock.call(0).body == body);
+        assert_eq!(proxy.api("GET", "/deliveries?q=findable").await["items"][0]["id"], id);
+        for file in ["retryd.db", "retryd.db-wal"] {
+            assert!(
+                !String::from_utf8_lossy(&std::fs::read(proxy.path(file)).unwrap()).contains("in-the-body")
+            );
+        }
     }
 }
