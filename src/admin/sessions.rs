@@ -15,12 +15,18 @@ pub const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 const MOST_IN_MEMORY: usize = 10_000;
 const STORE_RETRY: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
+enum Ending {
+    Session(String),
+    AllBut(Operators),
+}
+
 pub struct Sessions {
     store: Option<Arc<Queue>>,
     /// Those that no store has, because there is none or it was away. They hold on this instance only.
     own: Mutex<BTreeMap<Vec<u8>, (Instant, Operator)>>,
-    /// The operators of each configuration whose changes have yet to reach the store.
-    unstored: Mutex<VecDeque<Operators>>,
+    /// Those that have yet to reach the store.
+    unstored: Mutex<VecDeque<Ending>>,
     storing: AsyncMutex<()>,
 }
 
@@ -29,7 +35,8 @@ impl Sessions {
         // A fleet's sidecars often have no console, and must not sign out the users of those that have.
         let speaks_for_store =
             store.as_ref().is_some_and(|store| store.fleet.is_none() || !operators.is_empty());
-        let unstored = Mutex::new(speaks_for_store.then(|| operators.clone()).into_iter().collect());
+        let unstored =
+            Mutex::new(speaks_for_store.then(|| Ending::AllBut(operators.clone())).into_iter().collect());
         Self { store, own: Mutex::default(), unstored, storing: AsyncMutex::default() }
     }
 
@@ -40,11 +47,11 @@ impl Sessions {
         };
         self.own.lock().retain(|_, (_, operator)| stays(operator));
         if self.store.is_some() && !before.iter().all(stays) {
-            self.unstored.lock().push_back(now.clone());
+            self.unstored.lock().push_back(Ending::AllBut(now.clone()));
         }
     }
 
-    /// Takes each change of operators to the store, for as long as the process runs.
+    /// Takes each ending to the store, for as long as the process runs.
     pub async fn keep_store_current(self: Arc<Self>) {
         loop {
             let _ = self.current_store().await;
@@ -78,20 +85,29 @@ impl Sessions {
         }
     }
 
+    /// Fails if the store has yet to hear of it.
     pub async fn end(&self, nonce: &str) -> Result<(), StoreError> {
         let was_own = self.own.lock().remove(&key_of(nonce)).is_some();
-        match self.store.as_ref().filter(|_| !was_own) {
-            Some(store) => store.end_session(nonce).await,
-            None => Ok(()),
+        // Anyone can send a cookie, so what is kept of them is bounded.
+        if was_own || self.store.is_none() || nonce.len() != self::nonce().len() {
+            return Ok(());
         }
+        if self.unstored.lock().len() >= MOST_IN_MEMORY {
+            return Err(StoreError::Busy);
+        }
+        self.unstored.lock().push_back(Ending::Session(nonce.to_owned()));
+        self.current_store().await.map(drop)
     }
 
-    /// The store, once it has no session of an operator who has gone.
+    /// The store, once it has no session that has ended here.
     async fn current_store(&self) -> Result<Option<&Queue>, StoreError> {
         let (Some(store), _alone) = (&self.store, self.storing.lock().await) else { return Ok(None) };
         let next = || self.unstored.lock().front().cloned();
-        while let Some(operators) = next() {
-            store.end_sessions_but(&operators).await?;
+        while let Some(ending) = next() {
+            match ending {
+                Ending::Session(nonce) => store.end_session(&nonce).await?,
+                Ending::AllBut(operators) => store.end_sessions_but(&operators).await?,
+            }
             self.unstored.lock().pop_front();
         }
         Ok(Some(store))

@@ -170,12 +170,8 @@ impl Config {
             upstreams: upstreams.collect::<Result<_>>()?,
             provenance: Provenance::read(&root, user.get("queue").is_some(), folder),
         };
-        if config.queue.is_none() && config.upstreams.iter().any(|upstream| upstream.has_refresh_token()) {
-            // systemd names the one folder that a service may write to.
-            let state =
-                std::env::var_os("STATE_DIRECTORY").and_then(|list| std::env::split_paths(&list).next());
-            config.token_store =
-                Some(QueueSettings::read(root.required("queue")?, state.as_deref().unwrap_or(folder))?);
+        if config.upstreams.iter().any(|upstream| upstream.has_refresh_token()) {
+            config.token_store = queue::token_store(root.required("queue")?, config.queue.is_some(), folder)?;
         }
         check_distinct_ports(&root, entries)?;
         config.admin.operators.check_apart_from(&config.callers, root.required("admin")?)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::conninfo::is_connection_string;
-use super::node::{Node, Result};
+use super::node::{Node, Result, Source};
 use super::postgres::PostgresSettings;
 
 const SHORTEST_KEY: usize = 16;
@@ -66,5 +66,26 @@ impl QueueSettings {
             retention: queue.required("retention")?.duration()?,
             max_size: queue.required("max_size")?.size()?,
         })
+    }
+}
+
+/// Where refresh tokens are kept if the queue is off.
+pub(super) fn token_store(queue: &Node, is_on: bool, folder: &Path) -> Result<Option<QueueSettings>> {
+    // systemd names the one folder that a service may write to.
+    let state = std::env::var_os("STATE_DIRECTORY").and_then(|list| std::env::split_paths(&list).next());
+    if !is_on {
+        return QueueSettings::read(queue, state.as_deref().unwrap_or(folder)).map(Some);
+    }
+    let store = queue.required("store")?;
+    let name = store.text()?;
+    let is_left_behind = |kept: &PathBuf| {
+        store.place().source == Source::BuiltIn && kept.is_file() && !folder.join(name).exists()
+    };
+    match state.map(|state| state.join(name)).filter(is_left_behind) {
+        Some(kept) => {
+            Err(queue
+                .error(format!("the newest refresh tokens are in {}. Set `store` to that", kept.display())))
+        }
+        None => Ok(None),
     }
 }

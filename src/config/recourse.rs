@@ -14,6 +14,9 @@ use super::sdk::json_of;
 use super::template::Template;
 use super::upstream::Upstream;
 use crate::policy::condition::Condition;
+use crate::policy::credentials::looks_like_credential;
+use crate::policy::mask::secret_segments;
+use crate::policy::query::parameters;
 use crate::policy::splice::Step;
 
 /// The most upstreams that one request may be offered to.
@@ -80,6 +83,19 @@ impl Assignment {
 }
 
 impl Fallback {
+    /// Whether its `set` or `path` adds what may be a credential.
+    pub(super) fn has_secret(&self) -> bool {
+        let path = self.entry.get("path");
+        let (segments, query) = path
+            .and_then(|path| path.text().ok())
+            .map_or(("", ""), |text| text.split_once('?').unwrap_or((text, "")));
+        self.set.iter().filter_map(Assignment::member).any(looks_like_credential)
+            || path.is_some_and(Node::is_expanded)
+            || secret_segments(segments).any(|(_, is_secret)| is_secret)
+            || parameters(query)
+                .any(|parameter| looks_like_credential(&parameter.name) && !parameter.raw.contains('{'))
+    }
+
     pub(super) fn read(entry: &Node) -> Result<Self> {
         let upstream = match entry.value() {
             Value::Table(_) => {

@@ -16,8 +16,9 @@ use super::policy::{self, Policy};
 use super::preset::Preset;
 use super::secrets::Secrets;
 use crate::policy::condition::Condition;
+use crate::policy::digest::Digest;
 use crate::policy::json::Json;
-use crate::policy::mask::secret_segments;
+use crate::policy::mask::{masked, secret_segments};
 
 pub(super) const SHARED_KEYS: &[&str] = &["protocol", "pool", "circuit", "budget", "limits"];
 pub(super) const OWN_KEYS: &[&str] = &[
@@ -84,6 +85,15 @@ impl Route {
         self.matchers
             .iter()
             .all(|matcher| matcher.matches(method, path) && matcher.condition.headers_match(headers))
+    }
+
+    pub fn has_tests_of(&self, other: &Self) -> bool {
+        let tests = |route: &Self| {
+            let nodes =
+                ["methods", "path", "header", "json"].into_iter().filter_map(|key| route.settings.get(key));
+            nodes.fold(Digest::default(), |digest, node| node.digest(digest)).finish()
+        };
+        tests(self) == tests(other)
     }
 
     pub fn tests_body(&self) -> bool {
@@ -268,10 +278,12 @@ impl Layers<'_> {
             }
             Some(true) | None => Arc::clone(&self.secrets),
         };
+        let (policy, base_path) = (Policy::read(&settings)?, &endpoint.base_path);
         let lends_credentials = secrets.has_secret
+            || policy.fallback.iter().any(|fallback| fallback.has_secret())
+            || (settings.get("url").is_some_and(Node::is_expanded) && masked(base_path) != *base_path)
             || (has_certificate(&settings) && sends_credentials != Some(false))
-            || secret_segments(&endpoint.base_path).any(|(_, is_secret)| is_secret);
-        let policy = Policy::read(&settings)?;
+            || secret_segments(base_path).any(|(_, is_secret)| is_secret);
         Ok(Arc::new(Route { name, matchers, endpoint, secrets, lends_credentials, policy, settings }))
     }
 }

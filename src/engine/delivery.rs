@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::gate::{GateHandle, Refusal, now};
 use super::observer::{Event, Observer};
 use super::{Call, Engine, Journal, RunResult, Target};
-use crate::policy::caution::Advice;
+use crate::policy::caution::{Advice, Line};
 use crate::policy::class::Class;
 use crate::policy::identity::Identity;
 use crate::policy::request::{Progress, RunLimits, Step};
@@ -23,11 +23,11 @@ const AWAITED: WaitCause =
     WaitCause { source: WaitSource::Circuit, detail: "a sign that the host takes writes again" };
 
 /// The one write that may probe, and be tried.
-struct Turn<'a>(&'a GateHandle);
+struct Turn<'a>(&'a GateHandle, Line);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.0.caution(|caution| caution.end_turn());
+        self.0.caution(|caution| caution.end_turn(self.1));
     }
 }
 
@@ -68,14 +68,13 @@ impl<T: Transport> Engine<T> {
             Some(failure) => matches!(failure.cause, Cause::Timeout | Cause::Reset),
             None => result.reply.as_ref().is_some_and(|reply| is_unavailable(reply.status())),
         };
-        let has_ended = matches!(result.outcome, Outcome::Success | Outcome::Permanent | Outcome::Unknown);
-        if is_at_risk && is_down && result.outcome == Outcome::Unknown {
-            gate.caution(|caution| caution.record_doubt(&who, turn.is_some(), now()));
-        } else if has_ended
-            && !is_down
+        let tried_in = turn.as_ref().map(|Turn(_, line)| *line);
+        if is_at_risk && result.outcome == Outcome::Unknown && (is_down || tried_in.is_some()) {
+            gate.caution(|caution| caution.record_doubt(&who, tried_in, now()));
+        } else if matches!(result.outcome, Outcome::Success | Outcome::Permanent)
             && result.reply.is_some()
             && !call.only_reads(policy)
-            && gate.caution(|caution| caution.record_answer(&who, began))
+            && gate.caution(|caution| caution.record_answer(&who, began, now()))
         {
             gate.recall_deliveries();
         }
@@ -92,22 +91,25 @@ impl<T: Transport> Engine<T> {
     ) -> Result<Option<Turn<'a>>, Duration> {
         let (gate, hold) = (&target.gate, target.upstream.gate.circuit.breaker.hold);
         loop {
-            match gate.caution(|caution| caution.advise(who, now())) {
+            let line = match gate.caution(|caution| caution.advise(who, now())) {
                 Advice::Send => return Ok(None),
-                Advice::Wait => {}
-                Advice::Probe => {
-                    let turn = Turn(gate);
+                Advice::Wait(line) => line,
+                Advice::Probe(line) => {
+                    let turn = Turn(gate, line);
                     // No probe goes into a wait that the upstream has named.
                     let has_failed =
                         gate.status().pause.is_none() && !self.knock(target, deadline, account).await;
-                    if gate.caution(|caution| caution.record_probe(has_failed, now())) {
+                    if gate.caution(|caution| caution.record_probe(line, has_failed, now())) {
                         return Ok(Some(turn));
                     }
+                    line
                 }
-            }
+            };
             // Most trouble is brief, and is better sat out than taken through the store.
-            if gate.caution(|caution| caution.age(now())) >= hold || Instant::now() + LOOK_AGAIN >= deadline {
-                return Err(gate.caution(|caution| caution.send_away(now())));
+            if gate.caution(|caution| caution.age(line, now())) >= hold
+                || Instant::now() + LOOK_AGAIN >= deadline
+            {
+                return Err(gate.caution(|caution| caution.send_away(line, now())));
             }
             account.wait_for(&target.metrics, || AWAITED, pin!(sleep(LOOK_AGAIN))).await;
         }

@@ -62,7 +62,6 @@ async fn leg_to<'a>(
     bare: Option<&Bare>,
     destinations: &'a Destinations,
 ) -> Result<(Leg<'a>, Option<Bare>), &'static str> {
-    const HOLDS_CREDENTIAL: &str = "the request holds what may be a credential, and cannot be rid of it";
     let destination = destinations.get(&fallback.upstream).ok_or("it is not configured")?;
     if from.call.caller.as_ref().is_some_and(|caller| !caller.may_call(&fallback.upstream)) {
         return Err("it is not among the caller's `upstreams`");
@@ -78,13 +77,15 @@ async fn leg_to<'a>(
         .ok_or("the request lacks a value for its `path`")?;
     let (mut target, _) = destination.route(&call).await;
     if !from.target.endpoint.has_origin_of(&target.endpoint) {
-        let bare = bare.as_mut().ok_or(HOLDS_CREDENTIAL)?;
+        let bare = bare
+            .as_mut()
+            .ok_or("its path or query may hold a credential, and `path` does not name the parts to keep")?;
         // What an earlier `set` would put in the body is for the upstream that it was written for.
         set.retain(|earlier| {
             !earlier.member().is_some_and(|name| from.target.route.secrets.is_credential(name))
         });
         if bare.has_credential_in_body(&fallback.set).await {
-            return Err(HOLDS_CREDENTIAL);
+            return Err("its body may hold a credential, which `set` does not replace");
         }
         (target, _) = destination.route(&bare.call).await;
         let kept = bare.call.headers.iter().filter(|(name, _)| {

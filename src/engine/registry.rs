@@ -144,6 +144,7 @@ impl Registry {
                 .handle(&upstream.name, &upstream.gate),
             endpoint: Arc::clone(&route.endpoint),
             hosts,
+            origin: None,
             successor: Arc::default(),
         }
     }

@@ -14,6 +14,7 @@ use super::hosts::HostTable;
 use crate::auth::TokenCache;
 use crate::config::{Endpoint, Route, Upstream};
 use crate::policy::json::{Json, Unreadable};
+use crate::policy::origin::Origin;
 use crate::telemetry::RouteMetrics;
 
 /// A route with everything that its requests need, looked up once at load. It is cheap to copy.
@@ -27,6 +28,8 @@ pub struct Target {
     pub(super) gate: GateHandle,
     pub(super) hosts: Option<Arc<HostTable>>,
     pub(super) tokens: Option<Arc<TokenCache>>,
+    /// The one of its `hosts` that it is for.
+    pub(super) origin: Option<Origin>,
     /// Set by the next reload.
     pub(super) successor: Arc<OnceLock<Option<Target>>>,
 }
@@ -42,6 +45,7 @@ impl Target {
         Ok(Cow::Owned(Self {
             endpoint: Arc::new(endpoint),
             gate: table.gate(&origin.name()),
+            origin: Some(origin.clone()),
             ..self.clone()
         }))
     }
@@ -51,7 +55,13 @@ impl Target {
     pub(super) fn current(&self) -> Option<&Self> {
         let mut current = self;
         while let Some(successor) = current.successor.get() {
-            current = successor.as_ref()?;
+            let allows = |next: &Self, origin| {
+                next.upstream.hosts.as_ref().is_some_and(|hosts| hosts.refuses(origin).is_none())
+            };
+            current = successor.as_ref().filter(|next| {
+                next.route.secrets.id == current.route.secrets.id
+                    || self.origin.iter().all(|origin| allows(next, origin))
+            })?;
         }
         Some(current)
     }
@@ -64,8 +74,9 @@ impl Target {
     pub(super) fn hand_over(&self, destinations: &Destinations) {
         let own = destinations.get(&self.upstream.name).into_iter().flat_map(Destination::targets);
         let in_place = own.filter(|next| next.endpoint.has_origin_of(&self.endpoint));
-        let alike =
-            in_place.min_by_key(|next| (next.route.name != self.route.name, !next.route.secrets.adds_any()));
+        // Where no route is plainly the same, one that is to get nothing decides.
+        let alike = in_place
+            .min_by_key(|next| (!next.route.has_tests_of(&self.route), next.route.secrets.adds_any()));
         let mut all = destinations.values().flat_map(Destination::targets);
         let next = alike.or_else(|| all.find(|next| next.route.secrets.id == self.route.secrets.id));
         let _ = self.successor.set(next.cloned());

@@ -1,16 +1,16 @@
 //! When to risk a queued write that cannot be repeated, at a host that has left others in doubt.
 //!
-//! Each one that meets an outage goes to a person. So after two in a row the rest wait, a harmless probe looks for the
-//! outage's end, and one write at a time is tried at growing intervals, since the probe may be wrong either way.
+//! Each one that meets an outage goes to a person. So once writes of one kind have, the rest of that kind wait, a harmless
+//! probe looks for the outage's end, and one at a time is tried at growing intervals, since the probe may be wrong
+//! either way.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::MOST_SCOPES;
 use super::backoff::{Backoff, Jitter};
 use super::identity::Identity;
 
-const DOUBTS_TO_WAIT: u32 = 2;
-/// Doubts about this many tenants, or endpoints, are taken to concern them all.
-const MANY: usize = 3;
 /// The longest that a write waits before it is looked at again, and the longest between two trials.
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 /// The first interval between trials, while the probe is answered and while it fails.
@@ -18,109 +18,182 @@ const FIRST_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_s
 const SHORTEST_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Debug, Default)]
-pub struct Caution(Option<Box<Trouble>>);
+/// The writes that a doubt may concern. A sender is one tenant at one endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Sender(u64, u64),
+    Endpoint(u64),
+    Tenant(u64),
+    Host,
+}
+
+/// A write waits in the line of its narrowest group in trouble. Each line has its own trials, so that those which are
+/// known to fail cannot starve those which are only suspected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Line {
+    Failed,
+    Alike,
+    Others,
+}
+
+impl Group {
+    /// The narrowest first.
+    fn of(who: &Identity) -> [Self; 4] {
+        [
+            Self::Sender(who.tenant, who.endpoint),
+            Self::Endpoint(who.endpoint),
+            Self::Tenant(who.tenant),
+            Self::Host,
+        ]
+    }
+
+    /// `None` until a sender has had two doubts, or three of a wider group's senders have had one.
+    fn line(self, doubts: &Doubts) -> Option<Line> {
+        match self {
+            Self::Sender(..) => (doubts.count >= 2).then_some(Line::Failed),
+            Self::Endpoint(_) | Self::Tenant(_) => (doubts.count >= 3).then_some(Line::Alike),
+            Self::Host => (doubts.count >= 3).then_some(Line::Others),
+        }
+    }
+}
+
+/// Since the group's last answer.
+#[derive(Debug)]
+struct Doubts {
+    count: u32,
+    last: Instant,
+}
 
 #[derive(Debug)]
-struct Trouble {
+struct Trials {
     since: Instant,
-    doubts: u32,
-    last_doubt: Instant,
-    tenants: Vec<u64>,
-    endpoints: Vec<u64>,
+    last_failure: Instant,
     probe_fails: bool,
     next_probe: Instant,
     /// By `probe_fails` at the time.
-    failed_trials: [u32; 2],
+    failures: [u32; 2],
     /// A write has the turn, for its probe and perhaps its trial.
     is_trying: bool,
-    /// When the write that was last sent away comes back. `None` if none was.
-    last_return: Option<Instant>,
+    /// When the write that was last sent away comes back.
+    last_return: Instant,
+}
+
+#[derive(Debug, Default)]
+pub struct Caution {
+    groups: BTreeMap<Group, Doubts>,
+    lines: BTreeMap<Line, Trials>,
+    has_sent_away: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Advice {
     Send,
-    /// This write has the turn until [`Caution::end_turn`].
-    Probe,
-    Wait,
+    /// This write has the line's turn until [`Caution::end_turn`].
+    Probe(Line),
+    Wait(Line),
 }
 
 impl Caution {
     pub fn advise(&mut self, who: &Identity, now: Instant) -> Advice {
-        match self.covering(who).filter(|trouble| trouble.doubts >= DOUBTS_TO_WAIT) {
-            None => Advice::Send,
-            Some(trouble) if trouble.is_trying || now < trouble.next_probe => Advice::Wait,
-            Some(trouble) => {
-                trouble.is_trying = true;
-                Advice::Probe
-            }
+        let in_trouble = |group: Group| {
+            self.groups.get(&group).and_then(|doubts| Some((group.line(doubts)?, doubts.last)))
+        };
+        let Some((line, last_doubt)) = Group::of(who).into_iter().find_map(in_trouble) else {
+            return Advice::Send;
+        };
+        let trials = self.lines.entry(line).or_insert_with(|| Trials::new(last_doubt, now));
+        if trials.is_trying || now < trials.next_probe {
+            return Advice::Wait(line);
         }
+        trials.is_trying = true;
+        Advice::Probe(line)
     }
 
     /// True if the write that has the turn should be tried.
-    pub fn record_probe(&mut self, has_failed: bool, now: Instant) -> bool {
-        let Some(trouble) = &mut self.0 else { return true };
-        (trouble.probe_fails, trouble.next_probe) = (has_failed, now + trouble.probe_interval(now));
+    pub fn record_probe(&mut self, line: Line, has_failed: bool, now: Instant) -> bool {
+        let Some(trials) = self.lines.get_mut(&line) else { return true };
+        (trials.probe_fails, trials.next_probe) = (has_failed, now + trials.probe_interval(now));
         let index = usize::from(has_failed);
         let intervals = Backoff { base: FIRST_INTERVALS[index], cap: LONGEST_WAIT, jitter: Jitter::None };
-        now >= trouble.last_doubt + intervals.ceiling(trouble.failed_trials[index])
+        now >= trials.last_failure + intervals.ceiling(trials.failures[index])
     }
 
-    pub fn end_turn(&mut self) {
-        self.0.iter_mut().for_each(|trouble| trouble.is_trying = false);
+    pub fn end_turn(&mut self, line: Line) {
+        self.lines.entry(line).and_modify(|trials| trials.is_trying = false);
     }
 
-    /// For how long there has been trouble.
-    pub fn age(&self, now: Instant) -> Duration {
-        self.0.as_ref().map_or(Duration::MAX, |trouble| now.saturating_duration_since(trouble.since))
+    /// For how long writes have waited in it.
+    pub fn age(&self, line: Line, now: Instant) -> Duration {
+        self.lines.get(&line).map_or(Duration::ZERO, |trials| now.saturating_duration_since(trials.since))
     }
 
     /// When a waiting write should come back. They come one by one, so that each probe finds one to go with it, and a
     /// backlog is not gone through again and again.
-    pub fn send_away(&mut self, now: Instant) -> Duration {
-        let Some(trouble) = &mut self.0 else { return Duration::ZERO };
-        let next = trouble.last_return.unwrap_or(now).max(now) + trouble.probe_interval(now);
-        *trouble.last_return.insert(next.min(now + LONGEST_WAIT)) - now
+    pub fn send_away(&mut self, line: Line, now: Instant) -> Duration {
+        let Some(trials) = self.lines.get_mut(&line) else { return Duration::ZERO };
+        trials.last_return =
+            (trials.last_return.max(now) + trials.probe_interval(now)).min(now + LONGEST_WAIT);
+        self.has_sent_away = true;
+        trials.last_return - now
     }
 
-    /// A write may have been carried out by a host that seems to be out of service.
-    pub fn record_doubt(&mut self, who: &Identity, was_trial: bool, now: Instant) {
-        let trouble = self.0.get_or_insert_with(|| Box::new(Trouble::new(now)));
-        (trouble.doubts, trouble.last_doubt) = (trouble.doubts.saturating_add(1), now);
-        trouble.next_probe = trouble.next_probe.max(now + SHORTEST_PROBE_INTERVAL);
-        trouble.failed_trials[usize::from(trouble.probe_fails)] += u32::from(was_trial);
-        for (list, key) in [(&mut trouble.tenants, who.tenant), (&mut trouble.endpoints, who.endpoint)] {
-            list.extend((list.len() < MANY && !list.contains(&key)).then_some(key));
+    /// A write may have been carried out by a host that seems to be out of service. `tried_in` is set if it was a trial.
+    pub fn record_doubt(&mut self, who: &Identity, tried_in: Option<Line>, now: Instant) {
+        if self.groups.len() >= MOST_SCOPES {
+            self.groups.retain(|group, _| matches!(group, Group::Host));
+        }
+        let groups @ [sender, ..] = Group::of(who);
+        let concerned = if self.groups.contains_key(&sender) { 1 } else { groups.len() };
+        for group in groups.into_iter().take(concerned) {
+            let doubts = self.groups.entry(group).or_insert(Doubts { count: 0, last: now });
+            (doubts.count, doubts.last) = (doubts.count.saturating_add(1), now);
+        }
+        if let Some(trials) = tried_in.and_then(|line| self.lines.get_mut(&line)) {
+            trials.failures[usize::from(trials.probe_fails)] += 1;
+            trials.last_failure = now;
         }
     }
 
     /// The host has dealt with a write that left at `sent`. True if writes that were sent away should come back.
-    pub fn record_answer(&mut self, who: &Identity, sent: Instant) -> bool {
-        // A slow answer can come from before the outage.
-        let ends = |trouble: &mut Trouble| trouble.doubts < DOUBTS_TO_WAIT || sent >= trouble.last_doubt;
-        self.covering(who).is_some_and(ends) && self.0.take().is_some_and(|ended| ended.last_return.is_some())
-    }
-
-    fn covering(&mut self, who: &Identity) -> Option<&mut Trouble> {
-        let has = |list: &[u64], key| list.len() >= MANY || list.contains(&key);
-        self.0.as_deref_mut().filter(|own| has(&own.tenants, who.tenant) && has(&own.endpoints, who.endpoint))
+    pub fn record_answer(&mut self, who: &Identity, sent: Instant, now: Instant) -> bool {
+        let mut freed = Vec::new();
+        for group in Group::of(who) {
+            let Some(doubts) = self.groups.get(&group) else { continue };
+            // A slow answer can come from before the outage.
+            if group.line(doubts).is_none() || sent >= doubts.last {
+                freed.extend(group.line(doubts));
+                self.groups.remove(&group);
+            }
+        }
+        if freed.is_empty() {
+            return false;
+        }
+        // One that had failed is answered, and nothing else has been meanwhile, so it was one outage and it is over.
+        if freed.contains(&Line::Failed) && freed.contains(&Line::Others) {
+            self.groups.clear();
+        }
+        self.lines
+            .retain(|line, _| self.groups.iter().any(|(group, doubts)| group.line(doubts) == Some(*line)));
+        for trials in self.lines.iter_mut().filter(|(line, _)| freed.contains(line)).map(|(_, trials)| trials)
+        {
+            (trials.next_probe, trials.failures) =
+                (now, trials.failures.map(|count| count.saturating_sub(1)));
+        }
+        self.lines.values_mut().for_each(|trials| trials.last_return = now);
+        std::mem::take(&mut self.has_sent_away)
     }
 }
 
-impl Trouble {
-    fn new(now: Instant) -> Self {
+impl Trials {
+    fn new(last_doubt: Instant, now: Instant) -> Self {
         Self {
             since: now,
-            doubts: 0,
-            last_doubt: now,
-            tenants: Vec::new(),
-            endpoints: Vec::new(),
+            last_failure: last_doubt,
             probe_fails: false,
-            next_probe: now,
-            failed_trials: [0; 2],
+            next_probe: last_doubt + SHORTEST_PROBE_INTERVAL,
+            failures: [0; 2],
             is_trying: false,
-            last_return: None,
+            last_return: now,
         }
     }
 

@@ -63,7 +63,8 @@ pub fn credential_kind(name: &str) -> Option<CredentialKind> {
     {
         CredentialKind::Token
     } else {
-        (has_word(MAYBE_SECRETS) || last_is(SHORT_SECRETS)).then_some(CredentialKind::KeyOrId)?
+        (has_word(MAYBE_SECRETS) || last_is(SHORT_SECRETS) || matches!(joined, "appid" | "appcode" | "ak"))
+            .then_some(CredentialKind::KeyOrId)?
     };
     Some(kind).filter(|_| !HARMLESS.split(' ').any(|harmless| joined.contains(harmless)))
 }
@@ -94,7 +95,7 @@ mod tests {
             ("Proxy-Authorization author_token Ocp-Apim-Subscription-Key clientSecret", Some(Token)),
             ("sig X-Amz-Signature oauth_nonce x-hub-hmac", Some(Signature)),
             ("pass password2 app_key x-accesstoken client_assertion secret_id", Some(Token)),
-            ("project_key X-Session-Id issueKey token_address appid db_pass", Some(KeyOrId)),
+            ("project_key X-Session-Id issueKey token_address appid app_id ak db_pass", Some(KeyOrId)),
             (
                 "monkey keyboard keys secretary authentic tokenizer max_tokens compass pass_rate sort_key",
                 None,

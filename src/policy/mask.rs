@@ -25,11 +25,16 @@ fn segments(path: &str) -> impl Iterator<Item = &str> {
 
 /// Each segment, and whether it looks like a secret. Unlike [`masked`] this lets ids be, since people look for them.
 pub fn secret_segments(path: &str) -> impl Iterator<Item = (&str, bool)> {
-    let mut follows_label = false;
+    let mut before = "";
     path.split('/').map(move |segment| {
-        let is_secret =
-            (follows_label && segment.len() >= SHORTEST_SECRET && !is_name(segment)) || is_token(segment);
-        follows_label = announces_secret(segment);
+        // An id follows the name of its collection, so what stands in that name's place is a key.
+        let replaces_name = is_version(before)
+            && segment.len() >= SHORTEST_TOKEN
+            && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && segment.bytes().filter(u8::is_ascii_digit).count() > 2;
+        let is_labelled = announces_secret(before) && segment.len() >= SHORTEST_SECRET && !is_name(segment);
+        let is_secret = replaces_name || is_labelled || is_token(segment);
+        before = segment;
         (segment, is_secret)
     })
 }
@@ -84,9 +89,9 @@ mod tests {
     fn a_token_is_told_from_an_id() {
         let is_secret = |path| secret_segments(path).any(|(_, is_secret)| is_secret);
         let secrets = "/services/T01/B02/xYzAbCdEfGhIjKlMnOpQrStU /bot12345:AAEhBOweik6ad9r_QXMENQjcrGbqCr4K-4s/sendMessage \
-                       /hooks/sk_live_0123456789abcdef /token/0123456789";
+                       /hooks/sk_live_0123456789abcdef /token/0123456789 /v6/0123456789abcdef01234567/latest";
         let ids = "/orders/4711 /payment_intents/pi_3Nq8XyZaBcDeFgHi1JkLmNoP /keys/17 /tokens/refresh \
-                   /a/123e4567-e89b-12d3-a456-426614174000 /createCustomerPaymentProfile";
+                   /a/123e4567-e89b-12d3-a456-426614174000 /createCustomerPaymentProfile /v1/users/0123456789abcdef01234567";
         secrets.split(' ').for_each(|path| assert!(is_secret(path), "{path}"));
         ids.split(' ').for_each(|path| assert!(!is_secret(path), "{path}"));
     }

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 const MOST_ENDPOINTS: usize = 1024;
+/// Fewer quick replies than this say nothing of an endpoint.
+const USUALLY: u8 = 3;
 /// For this long after one slow reply, an endpoint's quick ones do not speak for it.
 const SLOW_MEMORY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug)]
 enum Speed {
-    Quick,
+    /// So many replies in a row were.
+    Quick(u8),
     SlowAt(Instant),
 }
 
@@ -18,16 +21,17 @@ pub struct Speeds(BTreeMap<u64, Speed>);
 
 impl Speeds {
     pub fn is_quick(&self, endpoint: u64) -> bool {
-        matches!(self.0.get(&endpoint), Some(Speed::Quick))
+        matches!(self.0.get(&endpoint), Some(Speed::Quick(USUALLY..)))
     }
 
     /// A reply is quick if it took less than half of the `timeout` that would cut a call short.
     pub fn record(&mut self, endpoint: u64, took: Duration, timeout: Duration, now: Instant) {
         let speed = match self.0.get(&endpoint) {
             _ if took >= timeout / 2 => Speed::SlowAt(now),
-            Some(Speed::Quick) => return,
+            Some(Speed::Quick(USUALLY..)) => return,
+            Some(Speed::Quick(count)) => Speed::Quick(count + 1),
             Some(Speed::SlowAt(then)) if now < *then + SLOW_MEMORY => return,
-            _ => Speed::Quick,
+            _ => Speed::Quick(1),
         };
         // Forgetting only makes retryd patient.
         if self.0.len() >= MOST_ENDPOINTS {

@@ -10,6 +10,17 @@ pub enum Step {
     Index(usize),
 }
 
+impl Step {
+    pub fn child_of<'a>(&self, node: Json<'a>) -> Option<Json<'a>> {
+        match self {
+            Self::Member(name) => node.member(name),
+            Self::Index(index) => {
+                node.children().nth(*index).filter(|_| node.is_list()).map(|(_, item)| item)
+            }
+        }
+    }
+}
+
 const NO_PLACE: &str = "the body has no place for a field of `set`";
 
 /// Members that are missing on the way are added. `value` is JSON.
@@ -31,11 +42,10 @@ fn find_change<'a>(
 ) -> Result<(&'a str, String), &'static str> {
     for (depth, step) in path.iter().enumerate() {
         node = match step {
-            Step::Index(index) if node.is_list() => node.children().nth(*index).ok_or(NO_PLACE)?.1,
+            _ if let Some(child) = step.child_of(node) => child,
             Step::Member(_) if node.raw() == "null" => {
                 return Ok((node.raw(), nested(&path[depth..], value)?));
             }
-            Step::Member(name) if let Some(member) = node.member(name) => member,
             Step::Member(_) if node.is_object() => {
                 let (added, comma) =
                     (nested(&path[depth..], value)?, node.children().next().map_or("", |_| ","));

@@ -40,16 +40,18 @@ pub fn refuse_pages(
     let is_public = || address.is_none() && name.contains('.') && !PRIVATE_ENDINGS.into_iter().any(ends_with);
     let looks_like_browser = || {
         header(USER_AGENT).is_some_and(|agent| agent.starts_with("Mozilla/"))
-            && header(ACCEPT_LANGUAGE).is_some()
+            && header(ACCEPT_LANGUAGE).is_some_and(|languages| languages != "*")
     };
-    let is_from_page = header(ORIGIN).is_some()
+    let own = || format!("{}://{host}", if peer.is_https { "https" } else { "http" });
+    // WebSocket libraries name the address that they call.
+    let is_from_page = header(ORIGIN).is_some_and(|origin| origin != own() || (!is_marked && is_public()))
         || header(FETCH_SITE).is_some_and(|site| site != "none")
         || (!is_marked
             && (looks_like_browser() || (peer.listener.address.ip().is_loopback() && is_public())));
     if !is_from_page {
         return Ok(());
     }
-    let own = format!("{}://{host}", if peer.is_https { "https" } else { "http" });
+    let own = own();
     let is_same_origin = header(FETCH_SITE).is_none_or(|site| site == "same-origin");
     let page = header(ORIGIN).or(header(REFERER)).or(Some(&*own).filter(|_| is_same_origin));
     if page.is_some_and(|page| allowed.allow(page)) {

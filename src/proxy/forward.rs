@@ -185,6 +185,9 @@ impl Worker {
         ignored.extend(unreadable.map(|why| format!("json tests ({})", why.explanation())));
         let (policy, mode) = (&target.route.policy, mode.unwrap_or(target.route.policy.mode));
         record.target = target;
+        if mode == Mode::Direct && options.key.is_some() {
+            ignored.push("retryd-key (the request was not queued)".to_owned());
+        }
         let target = &*target.for_call(call).map_err(|why| Problem::forbidden_target(&why))?;
         // A queued body that was not kept gets the queue's own answer.
         if mode == Mode::Direct || call.payload.is_kept() {

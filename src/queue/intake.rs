@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method};
 use http_body_util::BodyExt;
+use mime::Mime;
 use rand::RngExt;
 
 use super::item::{Flow, Item, Notify, Order, Status, millis};
@@ -15,6 +17,7 @@ use super::store::{Admitted, Claimant, KeyDigests, NewItem, StoreError};
 use super::{INTAKE_BYTES, Queue, order_key};
 use crate::config::KeyScope;
 use crate::engine::{Attempt, Call, History, Target};
+use crate::policy::credentials::{CredentialKind, credential_kind};
 use crate::policy::embedded::may_hold_credential;
 use crate::policy::origin::Origin;
 use crate::policy::query;
@@ -37,7 +40,7 @@ pub enum IntakeError {
     #[error("a different request was already queued under this key")]
     KeyReused,
     #[error(
-        "the same request was already queued under this key with other credentials, and this may be a repeat or another \
+        "the same request was already queued under this key with other credentials or by an unnamed caller, and this may be a repeat or another \
          customer's. Set `tenant` to what tells customers apart, or `delivery.key_scope = \"upstream\"` if keys are unique"
     )]
     SenderUnclear,
@@ -192,14 +195,29 @@ impl Queue {
         // A rerun job may have a fresh token, and is still the same request.
         let query = query::parameters(request.call.query())
             .filter(|parameter| !request.credentials.iter().any(|known| *known == parameter.name))
+            .filter(|parameter| {
+                credential_kind(&parameter.name).is_none_or(|kind| kind == CredentialKind::KeyOrId)
+            })
             .map(|parameter| parameter.raw);
         let target = [request.path()].into_iter().chain(query).collect::<Vec<_>>().join("&");
+        // Clients draw a new boundary for each call.
+        let kind = call.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<Mime>().ok());
+        let boundary =
+            kind.as_ref().and_then(|kind| kind.get_param(mime::BOUNDARY)).map(|name| format!("--{name}"));
+        let ends = boundary.iter().flat_map(|boundary| memchr::memmem::find_iter(&request.body, boundary));
+        let mut start = 0;
+        let parts = ends.chain([request.body.len()]).map(|end| {
+            let part = &request.body[start..end];
+            start = end + boundary.as_ref().map_or(0, String::len);
+            part
+        });
         KeyDigests {
             key: String::from_utf8_lossy(key).chars().take(LONGEST_KEY).collect(),
             name: self.sealer.digest("name", name),
-            content: self
-                .sealer
-                .digest("content", [call.method.as_str().as_bytes(), target.as_bytes(), &request.body]),
+            content: self.sealer.digest(
+                "content",
+                [call.method.as_str().as_bytes(), target.as_bytes()].into_iter().chain(parts),
+            ),
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::policy::credentials::{CredentialKind, credential_kind};
 use crate::policy::query::parameters;
 
 /// Words in the name of a header that says for whom a shared credential acts, as `Stripe-Account` does.
-const ACCOUNT_WORDS: [&str; 9] =
-    ["account", "tenant", "customer", "merchant", "organization", "org", "shop", "workspace", "user"];
+const ACCOUNT_WORDS: &str = "account company customer location merchant org organisation organization project realm seller \
+                             shop store team tenant user workspace";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kinship {
@@ -60,7 +60,7 @@ impl Sender {
                 || credential_kind(name).is_some_and(|kind| kind != CredentialKind::Signature)
                 || (name != "user-agent"
                     && !name.ends_with("-user-agent")
-                    && name.split(['-', '_']).any(|word| ACCOUNT_WORDS.contains(&word)))
+                    && name.split(['-', '_']).any(|word| ACCOUNT_WORDS.split(' ').any(|known| known == word)))
         };
         let headers = call.headers.iter().filter(|(name, _)| {
             **name != policy.idempotency.header && !secrets.replaced_headers().any(|own| own == *name)

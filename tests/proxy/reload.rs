@@ -118,3 +118,26 @@ async fn a_lifted_limit_frees_those_who_wait_for_it() {
 
     assert_eq!(waiting.await.summary(), (200, "success", 1));
 }
+
+#[tokio::test]
+async fn a_retry_takes_no_secret_that_a_reload_meant_for_another_place() {
+    let latch = Latch::default();
+    let [named, unnamed] = [(); 2].map(|()| Mock::script([status(425).after(&latch), status(200)]));
+    let host = named.url.trim_start_matches("http://");
+    let others = format!(
+        "upstreams.up.hosts = '{host}'
+         upstreams.b = {{ url = '{}', headers.X-Api-Key = 'b', routes = [{{ path = '/x', send_credentials = true }}] }}",
+        unnamed.url
+    );
+    let proxy = Setup::with_hosts("headers.X-Api-Key = 'first'").config(&others).start().await;
+    let calls = vec![proxy.get("/up").header("retryd-url", &named.url).start(), proxy.get("/b/x").start()];
+    tokio::join!(named.await_hits(1), unnamed.await_hits(1));
+
+    proxy.reload_with(host, "other.test").await;
+    proxy.reload_with("first", "for-other").await;
+    proxy.reload_with("send_credentials = true", "send_credentials = false").await;
+    latch.release();
+
+    all(calls).await;
+    assert_eq!((named.hits(), unnamed.call(1).header("x-api-key")), (1, None));
+}

@@ -204,9 +204,10 @@ def test_the_server_does_refuse_a_wrong_signature(connect):
 
 
 @pytest.mark.parametrize(
-    ("service", "operation", "shown"), [("sqs", "list_queues", "gave no reply"), ("s3", "list_buckets", "502")]
+    ("service", "operation"),
+    [("sqs", "list_queues"), ("s3", "list_buckets"), ("sns", "list_topics"), ("ec2", "describe_vpcs")],
 )
-def test_retryds_own_error_is_a_client_error(connect, service, operation, shown):
+def test_retryds_own_error_is_a_client_error(connect, service, operation):
     client, aws = connect(service)
 
     def hang_up(environ, _):
@@ -215,20 +216,5 @@ def test_retryds_own_error_is_a_client_error(connect, service, operation, shown)
 
     aws.faults += [hang_up] * 4
 
-    with pytest.raises(ClientError, match=shown):
+    with pytest.raises(ClientError, match=r"\(retryd_\w+\).*gave no reply"):
         getattr(client, operation)()
-
-
-@pytest.mark.parametrize(
-    ("service", "operation"),
-    [("s3", "list_buckets"), ("sns", "list_topics"), ("ec2", "describe_vpcs"), ("sqs", "list_queues")],
-)
-def test_boto3_reads_an_error_of_retryds_own(connect, service, operation):
-    client, _ = connect(service)
-    client.meta.events.register("before-send", lambda request, **_: request.headers.update({"Retryd-Timeout": "<"}))
-
-    with pytest.raises(ClientError) as refused:
-        getattr(client, operation)()
-
-    assert refused.value.response["Error"]["Code"] == "retryd_rejected"
-    assert "Retryd-Timeout" in refused.value.response["Error"]["Message"]

@@ -72,7 +72,7 @@ pub fn start(admin: &Admin) -> Router<Admin> {
         .route("/upstreams/{name}/hosts", get(hosts::show))
         .route(session::SIGN_OUT, post(sign_in::leave))
         .layer(DefaultBodyLimit::max(LARGEST_FORM))
-        .route_layer(from_fn(sign_in::require))
+        .route_layer(from_fn_with_state(console.clone(), sign_in::require))
         .route("/sign-in", get(sign_in::show).post(sign_in::submit))
         .layer(DefaultBodyLimit::max(LARGEST_SIGN_IN))
         .fallback(async || Page::not_found("page"))

@@ -17,7 +17,6 @@ use super::Console;
 use super::page::Page;
 use crate::admin::guard::{User, bearer};
 use crate::admin::sessions::nonce;
-use crate::queue::StoreError;
 
 pub const SESSION_COOKIE: &str = "retryd_session";
 pub const SIGN_OUT: &str = "/sign-out";
@@ -53,11 +52,6 @@ impl Visit {
 
     pub fn may_act(&self) -> bool {
         self.user.may_act()
-    }
-
-    pub async fn sign_out(&self, console: &Console) -> Result<(), StoreError> {
-        let Some(session) = &self.session else { return Ok(()) };
-        console.admin.sessions.end(session).await
     }
 
     pub fn accepts_form(&self, given: &str) -> bool {

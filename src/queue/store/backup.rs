@@ -36,10 +36,10 @@ impl Store {
     }
 }
 
-/// Does what [`Store::record_restore`] does, once, in a copy that [`back_up`] made.
-pub(super) fn recognize_copy(database: &mut dyn Database, now: Millis) -> Result<()> {
+/// Does what [`Store::record_restore`] does, once, in a copy that [`back_up`] made or that `is_outdated`.
+pub(super) fn recognize_copy(database: &mut dyn Database, is_outdated: bool, now: Millis) -> Result<()> {
     database.begin(true)?;
-    if database.execute("DELETE FROM settings WHERE name = 'copy'", &[])? > 0 {
+    if database.execute("DELETE FROM settings WHERE name = 'copy'", &[])? > 0 || is_outdated {
         let unfinished = record_restore(database, now)?;
         tracing::warn!(
             unfinished,

@@ -46,6 +46,11 @@ pub trait Database: Send {
     /// Until this transaction ends, no other gets past this call.
     fn lock_sequences(&mut self) -> Result<()>;
 
+    /// Likewise, for those that give the same number.
+    fn lock(&mut self, _number: i64) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs a migration, after filling in its `{words}`.
     fn migrate(&mut self, script: &str) -> Result<()>;
 

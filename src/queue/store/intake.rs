@@ -6,6 +6,7 @@ use super::rows::{SealedRequest, Transaction};
 use super::sequence::Sequence;
 use super::{Result, Store, StoreError};
 use crate::engine::Attempt;
+use crate::policy::digest::Digest;
 use crate::queue::item::Item;
 use crate::queue::message::StoredRequest;
 use crate::queue::repeat::{Kinship, Sender};
@@ -57,6 +58,10 @@ impl Store {
 }
 
 fn accept(transaction: &mut Transaction<'_>, new: &mut NewItem, max_size: u64) -> Result<Admitted> {
+    // The index keeps apart only the same sender's repeats, and not those with another token.
+    if let Some(Claimant { digests: KeyDigests { key, content, .. }, .. }) = &new.claimant {
+        transaction.database.lock(Digest::default().with(key).with(content).finish().cast_signed())?;
+    }
     match find(transaction, new.claimant.as_ref())? {
         Some(existing) => Ok(existing),
         None if has_room_for(transaction, &new.item, max_size)? => put_new(transaction, new),

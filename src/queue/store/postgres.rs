@@ -269,6 +269,10 @@ impl Database for Postgres {
         self.query(&sql.replace("= ?1", "= ANY(string_to_array(?1, ',')::bigint[])"), params![&list])
     }
 
+    fn lock(&mut self, number: i64) -> Result<()> {
+        self.write("SELECT pg_advisory_xact_lock(?1)", &[number.into()])
+    }
+
     fn lock_sequences(&mut self) -> Result<()> {
         self.write("SELECT pg_advisory_xact_lock(?1)", params![SEQUENCE_LOCK])
     }

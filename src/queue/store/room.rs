@@ -124,13 +124,19 @@ fn free_some(transaction: &mut Transaction<'_>, limit: u64) -> Result<bool> {
                WHERE batch = '' AND status IN ('delivered', 'discarded') AND count > 0 ORDER BY bytes DESC, upstream";
     let groups: Vec<(String, String, i64)> =
         transaction.rows(sql, &[], |row| Ok((row.take()?, row.take()?, row.take()?)))?;
-    // Otherwise the items themselves fill the store, and the bodies that are left are the newest results.
-    let are_bodies_the_bulk =
-        groups.iter().map(|(.., count)| count * OVERHEAD).sum::<i64>() < limit as i64 / 2;
-    for (upstream, status, _) in &groups {
-        if status == "delivered" && are_bodies_the_bulk && trim_oldest(transaction, upstream)? {
-            return Ok(true);
+    let bare_size = groups.iter().map(|(.., count)| (count * OVERHEAD) as u64).sum::<u64>();
+    // Beyond this the items themselves fill the store, and the bodies that are left are the newest results.
+    if bare_size < limit / 2 {
+        for (upstream, ..) in groups.iter().filter(|(_, status, _)| status == "delivered") {
+            if trim_oldest(transaction, upstream)? {
+                return Ok(true);
+            }
         }
+    }
+    // A few delivered ones would free next to nothing.
+    for (upstream, status, _) in
+        groups.iter().filter(|(_, status, _)| status != "delivered" || bare_size > limit / RESERVE_DIVISOR)
+    {
         let tail = "INDEXED BY by_upstream WHERE upstream = ?1 AND status = ?2 ORDER BY number LIMIT ?3";
         if transaction.delete_finished(tail, params![upstream, status, EVICTION_STEP])? > 0 {
             return Ok(true);

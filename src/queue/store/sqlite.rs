@@ -1,11 +1,12 @@
 //! The store in one local file.
 
+mod stamp;
 #[cfg(test)]
 mod tests;
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,6 +19,7 @@ use super::database::{Cell, Database, Param, Row};
 use super::runner::Runner;
 use super::{Result, Store, StoreClock, StoreError, backup, now, schema};
 use crate::queue::seal::Sealer;
+use stamp::Stamp;
 
 /// "rtry"
 const APPLICATION_ID: i64 = 0x7274_7279;
@@ -28,7 +30,14 @@ const LARGEST_CHECKED: u64 = 256 << 20;
 
 pub struct Sqlite {
     connection: Connection,
-    _lock: Option<File>,
+    /// The writer's, which also holds the lock.
+    stamp: Option<Stamp>,
+}
+
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        self.stamp.iter_mut().for_each(|stamp| stamp.close(&self.connection));
+    }
 }
 
 /// `to_move` allows a store that has begun to move to PostgreSQL.
@@ -52,6 +61,11 @@ fn open_checked(path: &Path, key: Option<&str>, to_move: bool) -> anyhow::Result
         result => result?,
     }
 
+    ensure!(
+        !has_foreign_log(path),
+        "it is a backup, and the -wal file beside it belongs to the store that it replaced. Move that and the -shm file away"
+    );
+
     // Read-only until the store is known to be sound and ours, since even closing it could otherwise write.
     let mut inspector = Sqlite::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let is_new = inspector
@@ -68,19 +82,30 @@ fn open_checked(path: &Path, key: Option<&str>, to_move: bool) -> anyhow::Result
     );
     drop(inspector);
 
-    let mut writer =
-        Sqlite { _lock: Some(lock), ..Sqlite::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)? };
+    let mut writer = Sqlite::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     writer.connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16384;
          PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 33554432; PRAGMA temp_store = MEMORY;",
     )?;
     schema::prepare(&mut writer, &sealer)?;
     let clock: StoreClock = Arc::new(SystemTime::now);
-    backup::recognize_copy(&mut writer, now(&clock))?;
+    let (stamp, is_outdated) = Stamp::read(lock, &writer.connection)?;
+    backup::recognize_copy(&mut writer, is_outdated, now(&clock))?;
+    writer.stamp = Some(stamp);
     let reader =
         |_| Ok(Box::new(Sqlite::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?) as Box<dyn Database>);
     let readers = (0..READERS).map(reader).collect::<Result<_>>()?;
     Ok((Store { runner: Runner::threads(vec![Box::new(writer)], readers, &clock, &sealer)?, clock }, sealer))
+}
+
+/// SQLite would apply it regardless. A store in use always says in its header that it has a log, and a backup never does.
+fn has_foreign_log(path: &Path) -> bool {
+    const WRITE_VERSION_OFFSET: u64 = 18;
+    let (mut version, mut log) = ([0], path.as_os_str().to_owned());
+    log.push("-wal");
+    File::open(path).and_then(|file| file.read_exact_at(&mut version, WRITE_VERSION_OFFSET)).is_ok()
+        && version == [1]
+        && fs::metadata(log).is_ok_and(|log| log.len() > 0)
 }
 
 fn beside(path: &Path, extension: &str) -> PathBuf {
@@ -88,7 +113,7 @@ fn beside(path: &Path, extension: &str) -> PathBuf {
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 fn key_from_file(path: &Path, store_is_new: bool) -> anyhow::Result<String> {
@@ -119,7 +144,7 @@ impl Sqlite {
         connection.set_prepared_statement_cache_capacity(128);
         // Or a statement is compiled anew for each value that might match a partial index.
         connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        Ok(Self { connection, _lock: None })
+        Ok(Self { connection, stamp: None })
     }
 
     /// True if the store is new.
@@ -148,7 +173,10 @@ impl Database for Sqlite {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.execute("COMMIT", &[]).map(drop)
+        match &mut self.stamp {
+            Some(stamp) => Ok(stamp.commit(&self.connection)?),
+            None => self.execute("COMMIT", &[]).map(drop),
+        }
     }
 
     fn rollback(&mut self) {

@@ -69,8 +69,15 @@ fn an_outage_is_seen_as_one_over_many_tenants_and_endpoints() {
         call.headers.insert("authorization", number.into());
         call
     };
-    let (stuck, _) = outage(300, 0.0, varied, |_| status(503));
-    assert!(stuck <= 50, "{stuck} stuck");
+    let few_tenants = |number: usize| {
+        let mut call = post(number);
+        call.headers.insert("authorization", (number % 10).into());
+        call
+    };
+    for call in [varied, few_tenants] {
+        let (stuck, ended) = outage(300, 0.0, call, |_| status(503));
+        assert!(stuck <= 50 && ended < HOUR + 60.0, "{stuck} stuck, and ended at {ended}");
+    }
 }
 
 #[test]
@@ -91,6 +98,34 @@ fn one_failing_endpoint_or_tenant_holds_up_no_other_and_is_not_freed_by_it() {
             }
             assert_eq!(depot.count(Status::Delivered).await, 100);
             assert!(depot.count(Status::NeedsAttention).await <= 12);
+        });
+    }
+}
+
+#[test]
+fn so_it_is_with_many_that_fail_among_some_that_work() {
+    // By the number of endpoints and of tenants. The first three of whichever are fewer fail.
+    for (endpoints, tenants, apart) in [(4, 1, 0.0), (4, 1, 1.0), (1, 10, 0.0), (1, 10, 1.0), (4, 101, 0.1)] {
+        simulate(async move {
+            let is_down = move |number: usize| number % if endpoints > 1 { endpoints } else { tenants } < 3;
+            let depot = Depot::new("", move |hit| match hit.path.rsplit('/').next().unwrap().parse() {
+                Ok(number) => status(if is_down(number) { 503 } else { 201 }).after(0.02),
+                Err(_) => status(404),
+            });
+            for number in 0..400 {
+                let mut call =
+                    Call { target: format!("/{}/{number}", &"abcd"[number % endpoints..]), ..post(0) };
+                call.headers.insert("authorization", (number % tenants).into());
+                depot.accept(call).await;
+                if apart > 0.0 {
+                    sleep(secs(apart)).await;
+                }
+            }
+            sleep(secs(60.0)).await;
+
+            let counts = (depot.count(Status::Delivered).await, depot.count(Status::NeedsAttention).await);
+            let healthy = (0..400).filter(|number| !is_down(*number)).count() as i64;
+            assert!(counts.0 == healthy && counts.1 <= 50, "{counts:?} for {endpoints} {tenants} {apart}");
         });
     }
 }

@@ -128,6 +128,16 @@ async fn retryd_does_not_start_without_a_place_for_a_rotated_token() {
 }
 
 #[tokio::test]
+async fn turning_the_queue_on_leaves_no_rotated_token_behind() {
+    let setup = Setup::to("http://up.test", &Provider::start().refreshing_auth()).file("state/other", "");
+    let setup = setup.env("STATE_DIRECTORY", "state").start().await.stop().await;
+
+    let (code, output) = setup.config("[queue]").run(&["check"]).await;
+
+    assert!(code == 1 && output.contains("state/retryd.db"), "{output}");
+}
+
+#[tokio::test]
 async fn a_stored_token_serves_while_the_store_cannot_be_written() {
     let provider = Provider::start();
     let mut proxy = Proxy::to(&provider.api.url, &provider.refreshing_auth()).await;

@@ -155,9 +155,17 @@ async fn a_sign_out_holds_while_the_store_is_away_and_signing_in_still_works() {
     let (one, other) = tokio::join!(start(), start());
     let session = sign_in(&one, "lead-token", "/").await;
     sign_out(&one, &session).await;
+    let late = sign_in(&one, "lead-token", "/").await;
 
     database.stop();
 
     assert_eq!(overview(&other, &session).await.status, 303);
     assert_eq!(overview(&other, &sign_in(&other, "lead-token", "/").await).await.status, 200);
+    let left = form(&one, "/sign-out", &[]).header("cookie", cookie(&late)).await;
+    assert_contains(left.header("set-cookie").unwrap(), "Max-Age=0");
+    database.resume();
+    eventually("the sign-out to be stored", async || {
+        database.sql("SELECT count(*) FROM retryd.sessions") == "0"
+    })
+    .await;
 }

@@ -123,3 +123,40 @@ async fn any_store_can_be_told_that_it_was_restored() {
     assert_eq!((proxy.fate(&id).await.as_str(), mock.hits()), ("unknown", 0));
     assert_eq!(proxy.delivery(&id).await["history"][1]["action"], "restored");
 }
+
+#[tokio::test]
+async fn a_plain_copy_that_is_put_back_is_noticed() {
+    let mock = Mock::script([status(201)]);
+    let mut proxy = Setup::to(&mock.url, "").config("[queue]").start().await;
+    proxy.api("POST", "/upstreams/up/pause").await;
+    let id = proxy.enqueue("/up/x").await.id();
+    let stop = async |proxy: &mut Proxy| {
+        proxy.signal("TERM");
+        proxy.exit().await;
+    };
+    stop(&mut proxy).await;
+    let copy = fs::read(proxy.path("retryd.db")).unwrap();
+    proxy.restart().await;
+    proxy.api("POST", "/upstreams/up/resume").await;
+    assert_eq!(proxy.fate(&id).await, "delivered");
+    stop(&mut proxy).await;
+
+    fs::write(proxy.path("retryd.db"), copy).unwrap();
+
+    proxy.restart().await;
+    proxy.api("POST", "/upstreams/up/resume").await;
+    assert_eq!((proxy.fate(&id).await.as_str(), mock.hits()), ("unknown", 1));
+}
+
+#[tokio::test]
+async fn a_backup_is_not_mixed_with_the_log_of_the_store_that_it_replaces() {
+    let proxy = Setup::to(&Port::reserve().url(), "").config("[queue]").start().await;
+    proxy.shell("retryd backup copy.db").await;
+    proxy.enqueue("/up/x").await.id();
+    let setup = proxy.stop().await;
+
+    fs::copy(setup.path("copy.db"), setup.path("retryd.db")).unwrap();
+
+    let (code, output) = setup.run(&["run"]).await;
+    assert!(code == 1 && output.contains("-wal file"), "{output}");
+}

@@ -233,3 +233,48 @@ async fn customers_who_share_a_key_and_a_request_are_never_taken_for_one() {
         assert_eq!(send("ada").header("user-agent", "newer").await.id(), id);
     }
 }
+
+#[tokio::test]
+async fn a_form_is_the_same_request_under_another_boundary() {
+    let proxy = Proxy::queueing(&Port::reserve().url(), "").await;
+    let send = |boundary: &str, value: &str| {
+        let body = format!(
+            "--{boundary}\r\nContent-Disposition: form-data; name=a\r\n\r\n{value}\r\n--{boundary}--"
+        );
+        let kind = format!("multipart/form-data; boundary={boundary}");
+        proxy.enqueue("/up/x").header("retryd-key", "k").header("content-type", &kind).body(body)
+    };
+    let id = send("one", "1").await.id();
+
+    assert_eq!(send("other", "1").await.id(), id);
+    assert_eq!(send("other", "1").header("authorization", "new").await.status, 409);
+    assert_eq!(send("other", "2").await.status, 422);
+}
+
+#[tokio::test]
+async fn a_direct_request_is_told_that_its_key_does_nothing() {
+    let mock = Mock::script([status(201)]);
+    let proxy = Proxy::queueing(&mock.url, "").await;
+
+    assert_contains(
+        proxy.post("/up/x").header("retryd-key", "k").await.header("retryd-ignored").unwrap(),
+        "retryd-key",
+    );
+    assert_eq!(proxy.enqueue("/up/x").header("retryd-key", "k").await.header("retryd-ignored"), None);
+}
+
+#[tokio::test]
+async fn of_two_tokens_that_come_at_once_with_one_key_only_one_is_stored() {
+    let proxy = Proxy::queueing(&Port::reserve().url(), "").await;
+    let send = |index: usize| {
+        let request = proxy.enqueue(&format!("/up/x?appsecret_proof={index}"));
+        request
+            .header("retryd-key", &(index / 2).to_string())
+            .header("authorization", &index.to_string())
+            .start()
+    };
+
+    let answers = all((0..100).map(send).collect()).await;
+
+    assert!(answers.chunks(2).all(|pair| pair[0].status + pair[1].status == 202 + 409), "{answers:?}");
+}

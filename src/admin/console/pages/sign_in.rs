@@ -23,14 +23,20 @@ use crate::admin::sessions::{LIFETIME, nonce};
 const FORM_COOKIE: &str = "retryd_sign_in";
 
 /// Leads whoever is not signed in through signing in, and back to where they were.
-pub async fn require(visit: Option<Extension<Visit>>, request: Request, next: Next) -> Response {
+pub async fn require(
+    State(console): State<Console>,
+    visit: Option<Extension<Visit>>,
+    request: Request,
+    next: Next,
+) -> Response {
     if visit.is_some() {
         return next.run(request).await;
     }
     let (uri, headers) = (request.uri().clone(), request.headers().clone());
     let wanted = match request.method().is_safe() {
         true => uri.path_and_query().map(|target| target.to_string()).filter(|target| target != "/"),
-        false if uri.path() == SIGN_OUT => None,
+        // The session may only seem to have ended, because the store is away.
+        false if uri.path() == SIGN_OUT => return sign_out(&console, &headers).await,
         false => {
             if let Some(draft) = form::read(request).await.ok().as_mut().and_then(Draft::posted) {
                 let text =
@@ -92,16 +98,15 @@ pub async fn submit(State(console): State<Console>, request: Request) -> Result<
     Ok(([(SET_COOKIE, session)], onward).into_response())
 }
 
-pub async fn leave(
-    State(console): State<Console>,
-    visit: Extension<Visit>,
-    headers: HeaderMap,
-    _: Posted,
-) -> Response {
-    let forget = [(SET_COOKIE, set_cookie(&headers, SESSION_COOKIE, "", Duration::ZERO))];
-    let text = "This browser is signed out, but the store is away and could not record that. If the sign-in may have \
+pub async fn leave(State(console): State<Console>, headers: HeaderMap, _: Posted) -> Response {
+    sign_out(&console, &headers).await
+}
+
+async fn sign_out(console: &Console, headers: &HeaderMap) -> Response {
+    let forget = [(SET_COOKIE, set_cookie(headers, SESSION_COOKIE, "", Duration::ZERO))];
+    let text = "This browser is signed out, but the store is away and has yet to record that. If the sign-in may have \
                 been copied, have your token changed.";
-    match visit.sign_out(&console).await {
+    match console.admin.sessions.end(cookie(headers, SESSION_COOKIE).unwrap_or_default()).await {
         Ok(()) => (forget, Redirect::to("/sign-in")).into_response(),
         Err(_) => (forget, Page::trouble(StatusCode::SERVICE_UNAVAILABLE, "Signed out here only", text))
             .into_response(),
