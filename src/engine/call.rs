@@ -105,15 +105,6 @@ impl Call {
         self.payload.whole(limit).ok_or(Unreadable::TooLarge)
     }
 
-    /// Has `read` look at the request, where a large body holds up no other.
-    pub async fn inspect<R: Send + 'static>(&self, read: impl FnOnce(&Self) -> R + Send + 'static) -> R {
-        if !self.payload.is_large() {
-            return read(self);
-        }
-        let call = Box::new(self.clone());
-        self.payload.aside(move || read(&call)).await
-    }
-
     pub fn is_form(&self) -> bool {
         let kind = self.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"))

@@ -13,6 +13,7 @@ mod fallback;
 mod fill;
 mod gate;
 mod hosts;
+mod inspect;
 mod journal;
 mod observer;
 mod pacing;

@@ -13,8 +13,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-use tokio::task::{JoinError, JoinHandle};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::BoxError;
@@ -22,10 +21,6 @@ use super::spool::{BLOCK, BodyError, Reservation, SLOWEST_UPLOAD, Spool, SpoolFi
 
 /// A body up to this size fits in the socket's buffer, so its upload takes no time worth tracking.
 const SMALL: u64 = 64 * 1024;
-/// Up to this size, reading a body through takes less than handing it to another thread.
-const READ_IN_PLACE: u64 = 8 << 10;
-/// The sizes that part the lines for [`Payload::aside`], so that no body waits behind far larger ones.
-const LINES: [u64; 3] = [64 << 10, 512 << 10, 4 << 20];
 
 type Rest = UnsyncBoxBody<Bytes, BodyError>;
 
@@ -86,7 +81,7 @@ impl Payload {
         }
     }
 
-    /// The whole body, if it is kept and no longer than `limit`. A large one should be read in [`Self::aside`].
+    /// The whole body, if it is kept and no longer than `limit`. A large one should be read off the worker.
     pub fn whole(&self, limit: u64) -> Option<Cow<'_, [u8]>> {
         if !self.is_kept() || self.least_len() > limit {
             return None;
@@ -99,23 +94,6 @@ impl Payload {
         spooled.file.read_exact_at(start, 0).ok()?;
         end.copy_from_slice(tail);
         Some(body.into())
-    }
-
-    /// Does `work` on this body on another thread, so that no other request waits. Bodies of like size take turns, which
-    /// bounds the memory for their copies.
-    pub async fn aside<R: Send + 'static>(&self, work: impl FnOnce() -> R + Send + 'static) -> R {
-        static TURNS: [Semaphore; LINES.len() + 1] = [const { Semaphore::const_new(1) }; _];
-        let turn = TURNS[LINES.partition_point(|size| *size < self.least_len())].acquire().await;
-        match tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(JoinError::try_into_panic) {
-            Ok(result) => result,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down.
-            Err(Err(_)) => std::future::pending().await,
-        }
-    }
-
-    pub fn is_large(&self) -> bool {
-        self.is_kept() && self.least_len() > READ_IN_PLACE
     }
 
     /// Another body, kept as this one is. `None` if the spool has no room for it.
