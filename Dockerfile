@@ -1,12 +1,12 @@
 FROM rust:1.95-slim-trixie AS build
 WORKDIR /src
-# Not only src/: the build also reads build.rs and config/presets.
+# Not only src/: the build also reads config/.
 COPY . .
-RUN cargo build --release --locked && mkdir /empty
+RUN cargo build --profile dist --locked && mkdir /empty
 
 # Has glibc, libgcc and the root certificates, and no shell.
 FROM gcr.io/distroless/cc-debian13:nonroot
-COPY --from=build /src/target/release/retryd /usr/local/bin/retryd
+COPY --from=build /src/target/dist/retryd /usr/local/bin/retryd
 # For `queue.store`. A new volume mounted here takes its owner from this folder.
 COPY --from=build --chown=65532:65532 /empty /var/lib/retryd
 COPY --from=build /empty /etc/retryd

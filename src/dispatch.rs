@@ -67,7 +67,8 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         let queue = self.queue_for(&request)?.ok_or(DispatchError::NoRoom)?;
         self.engine.check_address(request.target).await.map_err(DispatchError::Forbidden)?;
         let item =
-            stored(&request, queue.accept(request.target, request.call, options, History::default())).await?;
+            stored(&request, queue.accept(None, request.target, request.call, options, History::default()))
+                .await?;
         Ok(Dispatched::Queued { item: item.into(), attempts: 0 })
     }
 
@@ -109,9 +110,7 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         let mut served = self.engine.serve(&request, self.destinations).await;
         let accepted = match served.history.take().filter(|_| is_worth_queueing(&served)) {
             Some(history) => {
-                stored(&request, queue.accept_in_turn(turn.as_ref(), target, call, options, *history))
-                    .await
-                    .ok()
+                stored(&request, queue.accept(turn.as_ref(), target, call, options, *history)).await.ok()
             }
             None => None,
         };
@@ -139,9 +138,9 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
     }
 }
 
-/// Puts the time that the store takes into the request's account.
+/// Puts the time that the store takes into the request's trace.
 async fn stored<T>(request: &RequestContext<'_>, operation: impl Future<Output = T>) -> T {
-    request.account.wait_for(&request.target.metrics, || WaitSource::Store.into(), pin!(operation)).await
+    request.trace.wait_for(&request.target.metrics, || WaitSource::Store.into(), pin!(operation)).await
 }
 
 /// Whether the request ended in a failure that is safe and worthwhile to repeat at its own upstream, later.

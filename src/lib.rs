@@ -1,24 +1,28 @@
-//! retryd, a retrying reverse proxy. It is used through its binary, so the library exports only [`main`].
+//! retryd, a retrying reverse proxy. It is used through its binary, so [`main`] is all that the library offers. The
+//! hidden modules are for its own benchmarks and fuzz targets.
 
 mod admin;
 mod auth;
+mod call;
 mod cli;
 mod config;
 mod demo;
 mod dispatch;
 mod engine;
 mod fleet;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-#[cfg(all(test, not(fuzzing)))]
-mod fuzzing;
+#[doc(hidden)]
+pub mod internals;
 mod mock;
+#[doc(hidden)]
+pub mod model;
+mod net;
 mod policy;
 mod proxy;
 mod queue;
 mod server;
 mod simulation;
 mod telemetry;
+mod text;
 mod tokens;
 mod transport;
 mod watched;

@@ -6,17 +6,11 @@ use divan::{Bencher, black_box};
 use http::StatusCode;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use retryd::internals::{
+    Applicant, Backoff, BodyCopy, Breaker, BreakerSettings, Budget, BudgetSettings, Delay, Digest, Feedback,
+    Identity, Jitter, Limiters, Scope, Signal, parse_retry_after,
+};
 
-use crate::policy::admission::Applicant;
-use crate::policy::backoff::{Backoff, Jitter};
-use crate::policy::breaker::{Breaker, BreakerSettings, Signal};
-use crate::policy::budget::{Budget, BudgetSettings};
-use crate::policy::delay::Delay;
-use crate::policy::digest::Digest;
-use crate::policy::identity::Identity;
-use crate::policy::inspect::BodyCopy;
-use crate::policy::limiter::{Feedback, Limiters, Scope};
-use crate::policy::wait;
 use crate::{configured, headers};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -53,7 +47,7 @@ fn classify(bencher: Bencher, status: u16) {
 #[divan::bench(args = ["120", "Wed, 21 Oct 2015 07:28:00 GMT"])]
 fn retry_after(bencher: Bencher, value: &'static str) {
     let headers = headers(&[("retry-after", value)]);
-    bencher.bench_local(|| wait::retry_after(black_box(&headers), SystemTime::UNIX_EPOCH));
+    bencher.bench_local(|| parse_retry_after(black_box(&headers), SystemTime::UNIX_EPOCH));
 }
 
 #[divan::bench]

@@ -8,14 +8,13 @@ use divan::Bencher;
 use http::{Request, Response};
 use http_body_util::Full;
 use rand::SeedableRng;
+use retryd::internals::{
+    Call, Endpoint, Engine, Failure, Outcome, Overrides, Registry, RequestContext, RequestTrace, SendError,
+    Transport, Upload,
+};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::time::Instant;
 
-use crate::config::Endpoint;
-use crate::engine::{Call, Engine, Overrides, Registry, RequestContext};
-use crate::policy::Outcome;
-use crate::telemetry::Account;
-use crate::transport::{Failure, SendError, Transport, Upload};
 use crate::{configured, headers};
 
 /// Answers at once, and allocates nothing.
@@ -48,9 +47,9 @@ fn healthy_get_by_preset(bencher: Bencher, preset: &str) {
     let call = Call { target: "/items/1".to_owned(), headers, ..Call::default() };
     let request = || {
         runtime.block_on(async {
-            let target = destinations["api"].target(&call);
-            let account = Account::new(None);
-            let request = RequestContext::new(target, &call, &account, Overrides::default());
+            let target = destinations["api"].route_blocking(&call);
+            let trace = RequestTrace::new(None);
+            let request = RequestContext::new(target, &call, &trace, Overrides::default());
             assert_eq!(engine.serve(&request, &destinations).await.result.outcome, Outcome::Success);
         });
     };

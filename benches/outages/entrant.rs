@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use retryd::model::Client;
+
 use crate::rig::peer::{Contender, Peer};
-use crate::traffic::Caller;
 
 /// The attempts that the retry loop and every proxy may make for one request.
 pub const ATTEMPTS: u32 = 4;
@@ -83,12 +84,12 @@ impl Entrant {
     }
 
     /// Without a proxy, it is up to the caller to end an attempt that hangs.
-    pub fn caller(&self) -> Caller {
-        let direct = Caller { timeout: ATTEMPT_TIMEOUT, ..Caller::NEVER_RETRIES };
+    pub fn caller(&self) -> Client {
+        let direct = Client { timeout: ATTEMPT_TIMEOUT, ..Client::NEVER_RETRIES };
         match self {
             Self::Direct => direct,
-            Self::RetryLoop => Caller { max_attempts: ATTEMPTS, backoff: FIRST_BACKOFF, ..direct },
-            Self::Proxy(_) => Caller::NEVER_RETRIES,
+            Self::RetryLoop => Client { max_attempts: ATTEMPTS, backoff: FIRST_BACKOFF, ..direct },
+            Self::Proxy(_) => Client::NEVER_RETRIES,
         }
     }
 }

@@ -1,22 +1,13 @@
 //! How many callers retryd and its peers serve while an upstream is in trouble, and what that costs the
 //! upstream. Exits with status 1 if retryd misses a target or is beaten. See docs/performance.md.
 
-#[path = "../../src/demo/api.rs"]
-mod api;
 mod chart;
 mod entrant;
 mod figures;
-#[path = "../../src/simulation/limiter.rs"]
-mod limiter;
-#[path = "../../src/demo/model.rs"]
-#[allow(dead_code, unused_imports, reason = "some parts serve only the demo and the unit tests")]
-mod model;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod scenarios;
 mod schedule;
-#[path = "../../src/demo/traffic.rs"]
-mod traffic;
 mod trial;
 mod world;
 

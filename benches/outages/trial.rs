@@ -1,30 +1,20 @@
 //! One entrant in one scenario, with an upstream and callers of its own.
 
-use std::net::Ipv4Addr;
-
 use http::Method;
+use retryd::model::{Api, BaseUrl, Client, SteadyTraffic, Tally};
 
-use crate::api::Api;
 use crate::entrant::Entrant;
 use crate::figures::Figures;
-use crate::rig::origin::Origin;
 use crate::rig::proxy::{Proxy, Setup};
-use crate::scenarios::{REQUESTS_PER_SECOND, Scenario, Trouble};
-use crate::traffic::{Caller, Endpoint, Tally, Traffic};
-use crate::world::callers::{self, Arrival};
-use crate::world::server::Server;
-
-enum Upstream {
-    Modelled(Api),
-    BrokenPath { origin: Origin, one_in: u32 },
-    World { server: Server, arrivals: Vec<Arrival> },
-}
+use crate::scenarios::{Callers, REQUESTS_PER_SECOND, Scenario};
+use crate::world;
 
 pub struct Trial {
     _proxy: Option<Proxy>,
-    upstream: Upstream,
-    endpoint: Endpoint,
-    caller: Caller,
+    api: Api,
+    callers: Callers,
+    endpoint: BaseUrl,
+    caller: Client,
     seconds: u32,
     seed: u64,
 }
@@ -32,57 +22,42 @@ pub struct Trial {
 impl Trial {
     /// A proxy is a fresh process, so it has learned nothing from earlier scenarios.
     pub async fn prepare(entrant: &Entrant, scenario: &Scenario, seed: u64) -> anyhow::Result<Self> {
-        let seconds = scenario.seconds;
-        let (setup, upstream) = match scenario.trouble {
-            Trouble::Modelled { ref fault, latency } => {
-                let api = Api::start(fault.clone(), latency, seed)?;
-                (Setup::new(api.address().port()), Upstream::Modelled(api))
-            }
-            Trouble::BrokenPath { one_in } => {
-                let origin = Origin::start(false)?;
-                (origin.setup.clone(), Upstream::BrokenPath { origin, one_in })
-            }
-            Trouble::World(world) => {
-                let server = Server::start(world, seed)?;
-                let arrivals = callers::arrivals(&world, seconds, seed);
-                (Setup::new(server.address.port()), Upstream::World { server, arrivals })
-            }
-        };
+        let (api, callers, seconds) =
+            (Api::start(&scenario.upstream, seed)?, scenario.callers, scenario.seconds);
         let proxy = match entrant {
-            Entrant::Proxy(contender) => Some(Proxy::start(contender, &setup).await?),
+            Entrant::Proxy(contender) => {
+                Some(Proxy::start(contender, &Setup::new(api.address.port())).await?)
+            }
             Entrant::Direct | Entrant::RetryLoop => None,
         };
         let endpoint = match &proxy {
-            Some(proxy) => Endpoint { address: proxy.address, prefix: proxy.prefix.to_owned() },
-            None => Endpoint { address: (Ipv4Addr::LOCALHOST, setup.upstream).into(), prefix: String::new() },
+            Some(proxy) => BaseUrl { address: proxy.address, prefix: proxy.prefix.to_owned() },
+            None => BaseUrl { address: api.address, prefix: String::new() },
         };
-        Ok(Self { _proxy: proxy, upstream, endpoint, caller: entrant.caller(), seconds, seed })
+        Ok(Self { _proxy: proxy, api, callers, endpoint, caller: entrant.caller(), seconds, seed })
     }
 
     pub async fn run(self) -> anyhow::Result<Figures> {
-        let (calls_per_request, tally) = match &self.upstream {
-            Upstream::Modelled(api) => {
-                let tally = self.send("", REQUESTS_PER_SECOND).await?;
-                (tally.per_request(api.load().calls), tally)
-            }
-            Upstream::BrokenPath { origin, one_in } => {
-                // Leaves out the call that showed the proxy to be ready.
-                origin.take_calls();
+        let steady = f64::from(self.seconds * REQUESTS_PER_SECOND);
+        let (requests, tally) = match self.callers {
+            Callers::Steady => (steady, self.send("", REQUESTS_PER_SECOND).await?),
+            Callers::BrokenPath { one_in } => {
                 let doomed = REQUESTS_PER_SECOND / one_in;
                 let (healthy, broken) = tokio::try_join!(
                     self.send("", REQUESTS_PER_SECOND - doomed),
                     self.send("/broken", doomed)
                 )?;
-                let tally = together(healthy, broken);
-                (tally.per_request(origin.take_calls()), tally)
+                (steady, together(healthy, broken))
             }
-            Upstream::World { server, arrivals } => {
-                let start = server.restart_clock();
-                let tally = callers::send(arrivals, start, &self.endpoint, self.caller).await?;
+            Callers::World(world) => {
+                // Arrivals are timed by the faults' clock, so the same callers meet each outage.
+                let (arrivals, start) =
+                    (world::arrivals(&world, self.seconds, self.seed), self.api.start_clock());
                 // Requests that can never succeed are not in the tally, but they load the upstream too.
-                (server.calls() as f64 / arrivals.len() as f64, tally)
+                (arrivals.len() as f64, world::send(&arrivals, start, &self.endpoint, self.caller).await?)
             }
         };
+        let calls_per_request = self.api.counts().calls as f64 / requests;
         Ok(Figures {
             served_percent: tally.served_percent(),
             calls_per_request,
@@ -92,8 +67,8 @@ impl Trial {
     }
 
     async fn send(&self, folder: &str, per_second: u32) -> anyhow::Result<Tally> {
-        let endpoint = Endpoint { prefix: format!("{}{folder}", self.endpoint.prefix), ..self.endpoint };
-        let traffic = Traffic { method: Method::GET, requests: self.seconds * per_second, per_second };
+        let endpoint = BaseUrl { prefix: format!("{}{folder}", self.endpoint.prefix), ..self.endpoint };
+        let traffic = SteadyTraffic { method: Method::GET, requests: self.seconds * per_second, per_second };
         traffic.send(&endpoint, self.caller, self.seed).await
     }
 }

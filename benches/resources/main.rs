@@ -1,22 +1,10 @@
 //! retryd's memory, start-up and steadiness, against their targets. Exits with status 1 if one is missed.
 //! See docs/performance.md.
 
-#[path = "../../src/demo/api.rs"]
-#[allow(dead_code, reason = "the soak does not count calls")]
-mod api;
 mod checks;
-#[path = "../../src/simulation/limiter.rs"]
-#[allow(dead_code, reason = "the soak uses one kind")]
-mod limiter;
-#[path = "../../src/demo/model.rs"]
-#[allow(dead_code, unused_imports, reason = "some parts serve only the demo and the unit tests")]
-mod model;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod soak;
-#[path = "../../src/demo/traffic.rs"]
-#[allow(dead_code, reason = "the soak counts only who was served")]
-mod traffic;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -3,26 +3,24 @@
 use std::time::{Duration, Instant};
 
 use http::Method;
+use retryd::model::{Api, BaseUrl, Client, Conduct, SteadyTraffic};
 use tokio::time::sleep;
 
 use crate::Finding;
-use crate::api::Api;
 use crate::checks::Bench;
-use crate::model::{Fault, Limiter};
 use crate::rig::KIB;
 use crate::rig::load::{Load, Pace};
 use crate::rig::proxy::Proxy;
 use crate::rig::report::median;
 use crate::rig::usage::Usage;
-use crate::traffic::{Caller, Endpoint, Traffic};
 
 const ROUND_SECONDS: u32 = 10;
 
 /// Compares the last quarter of the run with the second, as the first includes the warming up.
 pub async fn run(bench: &Bench<'_>, length: Duration) -> anyhow::Result<Vec<Finding>> {
-    let api = Api::start(mixed_faults(), Duration::from_millis(5), 1)?;
+    let api = Api::start(&mixed_faults(), 1)?;
     // The short timeout lets retryd give up on some hanging calls, while their callers give up on others.
-    let config = format!("[upstreams.faulty]\nurl = 'http://{}'\ntimeouts.attempt = '1s'\n", api.address());
+    let config = format!("[upstreams.faulty]\nurl = 'http://{}'\ntimeouts.attempt = '1s'\n", api.address);
     let (proxy, _origin) = bench.start(true, config).await?;
 
     let (started, mut samples) = (Instant::now(), Vec::new());
@@ -51,27 +49,25 @@ pub async fn run(bench: &Bench<'_>, length: Duration) -> anyhow::Result<Vec<Find
     ])
 }
 
-fn mixed_faults() -> Fault {
-    let (always, healthy) = (Duration::ZERO..Duration::MAX, Fault::Flaky { failure_rate: 0.0 });
-    let retry_after = Some(Duration::from_secs(1));
-    let troubles = [
-        Fault::Flaky { failure_rate: 0.3 },
-        Fault::Down { during: always.clone() },
-        Fault::Throttled { limiter: Limiter::TokenBucket, per_second: 100, retry_after },
-        Fault::Hanging { during: always },
-    ];
+fn mixed_faults() -> Conduct {
+    let kinds =
+        ["'flaky', share = 0.3", "'outage'", "'throttled', limiter = 'bucket', limit = 100", "'hang'"];
     // Without time to recover, most callers would get no further than the gate.
-    let faults =
-        troubles.into_iter().flat_map(|trouble| [trouble, healthy.clone(), healthy.clone()]).collect();
-    Fault::Cycle { faults, each: Duration::from_secs(2) }
+    let in_turn = |(turn, kind)| format!("kind = {kind}, start = '{}s', on = '2s', off = '22s'", turn * 6);
+    Conduct {
+        faults: kinds.iter().enumerate().map(in_turn).collect(),
+        latency: Duration::from_millis(5),
+        is_affected: |_| true,
+    }
 }
 
 /// Impatient reads and writes meet the faults. The healthy upstream gets small requests, bodies large enough
 /// for the disk and streams that their callers cut off. Returns the percentage of those reads served.
 async fn round(proxy: &Proxy, seed: u64) -> anyhow::Result<f64> {
-    let endpoint = Endpoint { address: proxy.address, prefix: "/faulty".to_owned() };
-    let caller = Caller { timeout: Duration::from_secs(2), ..Caller::NEVER_RETRIES };
-    let traffic = |method, per_second| Traffic { method, requests: ROUND_SECONDS * per_second, per_second };
+    let endpoint = BaseUrl { address: proxy.address, prefix: "/faulty".to_owned() };
+    let caller = Client { timeout: Duration::from_secs(2), ..Client::NEVER_RETRIES };
+    let traffic =
+        |method, per_second| SteadyTraffic { method, requests: ROUND_SECONDS * per_second, per_second };
     let (reads, writes) = (traffic(Method::GET, 150), traffic(Method::POST, 50));
     let load = |request, connections, pace| Load { pace, ..Load::flat([request], connections) };
     let small = load(proxy.get("/items/1"), 32, Pace::Fixed(1000));

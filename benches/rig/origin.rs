@@ -4,14 +4,12 @@
 //! |---|---|
 //! | `/bytes/N` | N bytes |
 //! | `/events` | An endless stream of events, each holding the time at which it was sent |
-//! | `/broken/...` | 503 |
 //! | `/rejected` | 422 |
 //! | `/throttled` | 429, with a wait of 25 s |
 //! | `/hang` | None |
 //! | Any other | 1 KiB |
 
 use std::net::Ipv4Addr;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -33,7 +31,6 @@ pub static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Type: application/json";
 const EVENTS: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nX-Accel-Buffering: no\r\n\
                       Transfer-Encoding: chunked";
-const BROKEN: &str = "HTTP/1.1 503 Service Unavailable";
 const REJECTED: &str = "HTTP/1.1 422 Unprocessable Content";
 const THROTTLED: &str = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 25";
 
@@ -41,7 +38,6 @@ const THROTTLED: &str = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 25";
 pub struct Origin {
     /// Points a proxy here.
     pub setup: Setup,
-    calls: Arc<AtomicU64>,
     _server: AbortOnDropHandle<anyhow::Result<()>>,
 }
 
@@ -61,49 +57,38 @@ impl Origin {
     }
 
     fn on(socket: TcpSocket, tls: bool) -> anyhow::Result<Self> {
-        let (listener, calls) = (socket.listen(4096)?, Arc::default());
+        let listener = socket.listen(4096)?;
         let authority = tls.then(Authority::generate);
         let port = listener.local_addr()?.port();
         let setup = Setup { authority: authority.as_ref().map(Authority::pem), ..Setup::new(port) };
         let tls = authority.map(|authority| Arc::new(authority.server(false, false)).into());
-        let server = AbortOnDropHandle::new(tokio::spawn(accept(listener, tls, Arc::clone(&calls))));
-        Ok(Self { setup, calls, _server: server })
-    }
-
-    /// The calls since the last time that this was asked.
-    pub fn take_calls(&self) -> u64 {
-        self.calls.swap(0, Ordering::Relaxed)
+        let server = AbortOnDropHandle::new(tokio::spawn(accept(listener, tls)));
+        Ok(Self { setup, _server: server })
     }
 }
 
-async fn accept(
-    listener: TcpListener,
-    tls: Option<TlsAcceptor>,
-    calls: Arc<AtomicU64>,
-) -> anyhow::Result<()> {
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>) -> anyhow::Result<()> {
     loop {
         let (stream, _) = listener.accept().await?;
-        let (tls, calls) = (tls.clone(), Arc::clone(&calls));
+        let tls = tls.clone();
         tokio::spawn(async move {
             stream.set_nodelay(true)?;
             match tls {
-                Some(tls) => serve(Wire::new(tls.accept(stream).await?), &calls).await,
-                None => serve(Wire::new(stream), &calls).await,
+                Some(tls) => serve(Wire::new(tls.accept(stream).await?)).await,
+                None => serve(Wire::new(stream)).await,
             }
         });
     }
 }
 
-async fn serve(mut wire: Wire<impl AsyncRead + AsyncWrite + Unpin>, calls: &AtomicU64) -> anyhow::Result<()> {
+async fn serve(mut wire: Wire<impl AsyncRead + AsyncWrite + Unpin>) -> anyhow::Result<()> {
     let usual = Message::new(OK, Some(KIB));
     loop {
         let path = wire.receive().await?;
-        calls.fetch_add(1, Ordering::Relaxed);
         let reply = match path.split('/').nth(1) {
             Some("bytes") => &Message::new(OK, Some(path.trim_start_matches("/bytes/").parse()?)),
             Some("events") => return send_events(wire).await,
             Some("hang") => continue,
-            Some("broken") => &Message::new(BROKEN, Some(0)),
             Some("rejected") => &Message::new(REJECTED, Some(0)),
             Some("throttled") => &Message::new(THROTTLED, Some(0)),
             _ => &usual,

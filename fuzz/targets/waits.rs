@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| retryd::fuzzing::waits(text));
+libfuzzer_sys::fuzz_target!(|text: &str| retryd_fuzz::waits(text));

@@ -97,7 +97,7 @@ async fn act(
 ) -> Answer<DeliveryView> {
     let (version, confirmed) = (input.version()?, input.flag("confirm")?);
     input.finish()?;
-    admin.queue()?.act(&id, user.deed(action, confirmed), version).await?;
+    admin.queue()?.act(&id, user.ask_for(action, confirmed), version).await?;
     show(admin, user, id).await
 }
 
@@ -114,7 +114,7 @@ async fn act_on_all(
             "give a filter, such as status=needs_attention, to say which deliveries",
         ));
     }
-    Ok(Json(admin.queue()?.act_on_all(filter, user.deed(action, confirmed), snapshot).await?))
+    Ok(Json(admin.queue()?.act_on_all(filter, user.ask_for(action, confirmed), snapshot).await?))
 }
 
 async fn causes(State(admin): State<Admin>) -> Answer<Value> {

@@ -12,7 +12,7 @@ use http::{HeaderMap, Method, StatusCode};
 use super::Admin;
 use super::error::ApiError;
 use crate::config::{Operator, Role};
-use crate::queue::{Action, Deed};
+use crate::queue::{Action, ActionRequest};
 
 /// Keeps out pages of other sites, which a browser on this machine would otherwise let call the port.
 pub async fn own_site_only(
@@ -90,8 +90,8 @@ impl User {
         self.0.as_ref().is_none_or(|operator| operator.role == Role::Act)
     }
 
-    pub fn deed(&self, action: Action, confirmed: bool) -> Deed {
-        Deed { action, confirmed, operator: self.name().map(str::to_owned) }
+    pub fn ask_for(&self, action: Action, confirmed: bool) -> ActionRequest {
+        ActionRequest { action, confirmed, operator: self.name().map(str::to_owned) }
     }
 
     /// Nothing is changed by a request with a safe method, so the method alone decides.

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::Admin;
 use super::error::ApiError;
 use crate::engine::{Destination, GateStatus};
+use crate::net::origin::Origin;
 use crate::policy::breaker::CircuitState;
-use crate::policy::origin::Origin;
 use crate::proxy::Router;
 use crate::queue::{Backlog, Hold};
 

@@ -12,8 +12,8 @@ use http::StatusCode;
 use super::error::ApiError;
 use super::hosts::host_name;
 use crate::policy::Named;
-use crate::policy::json::Json;
 use crate::queue::{Edit, Filter, NewBody, Snapshot};
+use crate::text::json::Json;
 
 pub const READING_TIME: Duration = Duration::from_secs(60);
 const DEFAULT_LIMIT: usize = 50;

@@ -17,7 +17,8 @@ use tokio::time::timeout;
 
 use super::error::ApiError;
 use crate::config::ListenerTls;
-use crate::proxy::{Greeted, greet, next_connection};
+use crate::proxy::{Greeted, greet};
+use crate::transport::next_connection;
 
 const MAX_CONNECTIONS: usize = 1024;
 /// As long as hyper gives the head of an HTTP/1 request.

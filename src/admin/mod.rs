@@ -32,7 +32,7 @@ pub use sessions::Sessions;
 #[derive(Clone)]
 pub struct Admin {
     pub proxy: Arc<Proxy>,
-    pub settings: Arc<ArcSwap<config::Admin>>,
+    pub settings: Arc<ArcSwap<config::AdminSettings>>,
     pub sessions: Arc<Sessions>,
     pub is_on_loopback: bool,
     /// Cancelled at the signal to stop, which may be some time before the listeners close.

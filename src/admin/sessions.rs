@@ -16,7 +16,7 @@ const MOST_IN_MEMORY: usize = 10_000;
 const STORE_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-enum Ending {
+enum SignOut {
     Session(String),
     AllBut(Operators),
 }
@@ -26,7 +26,7 @@ pub struct Sessions {
     /// Those that no store has, because there is none or it was away. They hold on this instance only.
     own: Mutex<BTreeMap<Vec<u8>, (Instant, Operator)>>,
     /// Those that have yet to reach the store.
-    unstored: Mutex<VecDeque<Ending>>,
+    unstored: Mutex<VecDeque<SignOut>>,
     storing: AsyncMutex<()>,
 }
 
@@ -36,7 +36,7 @@ impl Sessions {
         let speaks_for_store =
             store.as_ref().is_some_and(|store| store.fleet.is_none() || !operators.is_empty());
         let unstored =
-            Mutex::new(speaks_for_store.then(|| Ending::AllBut(operators.clone())).into_iter().collect());
+            Mutex::new(speaks_for_store.then(|| SignOut::AllBut(operators.clone())).into_iter().collect());
         Self { store, own: Mutex::default(), unstored, storing: AsyncMutex::default() }
     }
 
@@ -47,7 +47,7 @@ impl Sessions {
         };
         self.own.lock().retain(|_, (_, operator)| stays(operator));
         if self.store.is_some() && !before.iter().all(stays) {
-            self.unstored.lock().push_back(Ending::AllBut(now.clone()));
+            self.unstored.lock().push_back(SignOut::AllBut(now.clone()));
         }
     }
 
@@ -95,7 +95,7 @@ impl Sessions {
         if self.unstored.lock().len() >= MOST_IN_MEMORY {
             return Err(StoreError::Busy);
         }
-        self.unstored.lock().push_back(Ending::Session(nonce.to_owned()));
+        self.unstored.lock().push_back(SignOut::Session(nonce.to_owned()));
         self.current_store().await.map(drop)
     }
 
@@ -105,8 +105,8 @@ impl Sessions {
         let next = || self.unstored.lock().front().cloned();
         while let Some(ending) = next() {
             match ending {
-                Ending::Session(nonce) => store.end_session(&nonce).await?,
-                Ending::AllBut(operators) => store.end_sessions_but(&operators).await?,
+                SignOut::Session(nonce) => store.end_session(&nonce).await?,
+                SignOut::AllBut(operators) => store.end_sessions_but(&operators).await?,
             }
             self.unstored.lock().pop_front();
         }

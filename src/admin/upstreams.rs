@@ -7,7 +7,7 @@ use super::Admin;
 use crate::auth::TokenError;
 use crate::engine::Destination;
 use crate::policy::breaker::CircuitState;
-use crate::queue::{Counts, Hold};
+use crate::queue::{Hold, StatusCounts};
 use crate::telemetry::LastCall;
 
 #[derive(Serialize)]
@@ -33,12 +33,14 @@ pub struct UpstreamState {
     /// The calls to it that ended in the last minute, for direct and queued requests, and those that it accepted.
     pub calls: u64,
     pub accepted_calls: u64,
+    #[serde(skip)]
+    pub accepted_calls_ratio: f64,
     #[serde(serialize_with = "last_call")]
     pub last_call: Option<LastCall>,
     /// Its queued deliveries are held.
     pub paused: bool,
     /// `None` while the queue is off or cannot be read.
-    pub deliveries: Option<Counts>,
+    pub deliveries: Option<StatusCounts>,
 }
 
 /// Of the hosts that have been called lately.
@@ -54,7 +56,7 @@ impl Admin {
     pub(super) async fn upstreams(&self) -> Vec<UpstreamState> {
         let (mut counts, mut holds) = (None, Vec::new());
         if let Some(queue) = &self.proxy.queue {
-            counts = queue.totals(None).await.ok().map(|totals| Counts::by_upstream(&totals));
+            counts = queue.totals(None).await.ok().map(|totals| StatusCounts::by_upstream(&totals));
             holds = queue.holds().await.unwrap_or_default();
         }
         let state = |(name, destination): (&String, &Destination)| {
@@ -80,6 +82,7 @@ impl Admin {
                 accepted_ratio: minute.accepted_ratio(),
                 calls: minute.calls,
                 accepted_calls: minute.accepted_calls,
+                accepted_calls_ratio: minute.accepted_calls_ratio().unwrap_or(0.0),
                 last_call: destination.default.metrics.last_call(),
                 paused: holds.contains(&Hold::Upstream(name.clone())),
                 deliveries: counts.as_ref().map(|counts| counts.get(name).copied().unwrap_or_default()),

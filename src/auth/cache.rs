@@ -5,27 +5,20 @@
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use http::header::DATE;
-use http::{HeaderValue, Response, StatusCode};
-use strum::{IntoStaticStr, VariantArray};
+use http::{Response, StatusCode};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::config::{Auth, without_scheme};
-use crate::engine::Availability;
-use crate::policy::backoff::{Backoff, Jitter};
+use super::token::{Secret, Token, TokenError, TokenFault};
+use crate::config::Auth;
+use crate::policy::admission::Availability;
 use crate::watched::Watched;
 
-/// A token is renewed after this share of its life, which leaves the rest to ride out trouble at its issuer.
-const RENEW_AFTER: f64 = 0.75;
-/// A token is not sent in the last tenth of its life, or this long before its end if that is less.
-const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
-/// However short-lived tokens are said to be, no more than one is fetched in this time.
-const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// While tokens cannot be had, another is asked for this often even if no request needs one.
 const IDLE_RETRY: Duration = Duration::from_secs(60);
 /// After so many tokens in a row have each got a 401 within this time, the fault is not the token's.
@@ -36,42 +29,8 @@ const PATIENCE_IN_OUTAGE: Duration = Duration::from_secs(2);
 /// AWS's own SDKs take a smaller difference for no cause of a refusal.
 const CLOCK_SKEW: Duration = Duration::from_secs(4 * 60);
 
-#[derive(PartialEq)]
-pub enum Secret {
-    /// The value of `Authorization`.
-    Bearer(HeaderValue),
-    Aws(aws_credential_types::Credentials),
-}
-
-pub struct Token {
-    pub secret: Secret,
-    obtained: Instant,
-    renew_at: Option<Instant>,
-    expires_at: Option<Instant>,
-    is_used: AtomicBool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray, serde::Serialize)]
-#[strum(serialize_all = "snake_case")]
-#[serde(rename_all = "snake_case")]
-pub enum TokenFault {
-    /// Only a change to the configuration, or at the provider, will help.
-    Rejected,
-    Unavailable,
-}
-
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
-pub struct TokenError {
-    pub fault: TokenFault,
-    /// Holds no secret.
-    pub detail: String,
-    /// When another try is worthwhile, if that is known.
-    #[serde(skip)]
-    pub retry_after: Option<Duration>,
-}
-
 /// An unbroken run of failures to get a token.
-struct Failures {
+struct IssuerOutage {
     latest: TokenError,
     count: u32,
     since: Instant,
@@ -81,7 +40,7 @@ struct Failures {
 #[derive(Default)]
 struct State {
     token: Option<Arc<Token>>,
-    failures: Option<Failures>,
+    failures: Option<IssuerOutage>,
     young_refusals: u32,
     /// A reading of the upstream's clock and of ours at the same moment, if they differ by much.
     skew: Option<(SystemTime, SystemTime)>,
@@ -100,65 +59,6 @@ pub struct TokenRequests {
     state: Arc<Watched<State>>,
     wanted: Arc<Notify>,
     retired: CancellationToken,
-}
-
-impl Token {
-    /// `life` is counted from `age` ago. Without one, it lasts until it is refused.
-    pub fn new(secret: Secret, age: Duration, life: Option<Duration>) -> Self {
-        let now = Instant::now();
-        let after = |time: Duration| now + time.saturating_sub(age).max(SHORTEST_LIFE);
-        Self {
-            secret,
-            obtained: now,
-            renew_at: life.map(|life| after(life.mul_f64(RENEW_AFTER))),
-            expires_at: life.map(|life| after(usable(life))),
-            is_used: AtomicBool::new(false),
-        }
-    }
-
-    /// One that does not expire, but that its source may replace.
-    pub fn reread_after(secret: Secret, time: Duration) -> Self {
-        Self { renew_at: Some(Instant::now() + time), ..Self::new(secret, Duration::ZERO, None) }
-    }
-
-    /// For one whose renewal needs the store as well as its issuer. It is renewed halfway through the time that it
-    /// has left, and even if nobody has used it, so that a fault of the store finds a valid token.
-    pub fn renewed_early(self) -> Self {
-        let halfway =
-            self.expires_at.map(|end| self.obtained + ((end - self.obtained) / 2).max(SHORTEST_LIFE));
-        Self { renew_at: halfway, is_used: AtomicBool::new(true), ..self }
-    }
-
-    /// Whether one of this age can still be sent.
-    pub fn is_valid(age: Duration, life: Option<Duration>) -> bool {
-        life.is_none_or(|life| age + SHORTEST_LIFE < usable(life))
-    }
-
-    /// What an upstream could quote back.
-    pub fn sent_secret(&self) -> Option<&[u8]> {
-        match &self.secret {
-            Secret::Bearer(value) => Some(without_scheme(value.as_bytes())),
-            Secret::Aws(keys) => keys.session_token().map(str::as_bytes),
-        }
-    }
-}
-
-fn usable(life: Duration) -> Duration {
-    life - (life / 10).min(EXPIRY_MARGIN)
-}
-
-impl TokenError {
-    pub fn new(fault: TokenFault, detail: impl Into<String>) -> Self {
-        Self { fault, detail: detail.into(), retry_after: None }
-    }
-}
-
-impl TokenFault {
-    fn backoff(self) -> Backoff {
-        // Providers lock a client out that keeps trying a wrong secret.
-        let (base, cap) = if self == Self::Rejected { (2000, 30_000) } else { (250, 10_000) };
-        Backoff { base: Duration::from_millis(base), cap: Duration::from_millis(cap), jitter: Jitter::None }
-    }
 }
 
 impl State {
@@ -205,7 +105,7 @@ impl TokenCache {
                     token.is_used.store(true, Ordering::Relaxed);
                     return Ok(Arc::clone(token));
                 }
-                if let Some(Failures { latest, since, retry_at, .. }) = &state.failures
+                if let Some(IssuerOutage { latest, since, retry_at, .. }) = &state.failures
                     && *retry_at > now
                     && (latest.fault == TokenFault::Rejected || *retry_at > wait_until.min(*since + hold))
                 {
@@ -318,10 +218,9 @@ impl TokenRequests {
 
     /// Returns the fault of the try before this one, if that failed.
     pub fn publish(&self, result: Result<Token, TokenError>) -> Option<TokenFault> {
-        let mut earlier_fault = None;
         self.state.change(|state| {
             let (now, earlier) = (Instant::now(), state.failures.take());
-            earlier_fault = earlier.as_ref().map(|failures| failures.latest.fault);
+            let earlier_fault = earlier.as_ref().map(|failures| failures.latest.fault);
             match result {
                 Ok(token) => state.token = Some(Arc::new(token)),
                 Err(latest) => {
@@ -329,7 +228,7 @@ impl TokenRequests {
                         earlier.map_or((0, now), |failures| (failures.count, failures.since));
                     let delay =
                         latest.fault.backoff().ceiling(count).max(latest.retry_after.unwrap_or_default());
-                    state.failures = Some(Failures {
+                    state.failures = Some(IssuerOutage {
                         latest,
                         count: count.saturating_add(1),
                         since,
@@ -337,7 +236,7 @@ impl TokenRequests {
                     });
                 }
             }
-        });
-        earlier_fault
+            earlier_fault
+        })
     }
 }

@@ -2,7 +2,12 @@
 
 mod cache;
 mod sigv4;
+mod token;
 mod webhooks;
+
+pub use cache::{TokenCache, TokenRequests};
+pub use token::{Secret, Token, TokenError, TokenFault};
+pub use webhooks::name_message;
 
 use std::time::SystemTime;
 
@@ -10,11 +15,8 @@ use http::header::AUTHORIZATION;
 use http::{Method, Request};
 use http_body_util::BodyExt;
 
-pub use cache::{Secret, Token, TokenCache, TokenError, TokenFault, TokenRequests};
-pub use webhooks::name_message;
-
+use crate::call::Call;
 use crate::config::{Auth, Route};
-use crate::engine::Call;
 use crate::transport::{Cause, Failure, Payload};
 
 const BODY_NOT_KEPT: &str = "its body is too large to keep, and a signature needs all of it first";
@@ -56,7 +58,7 @@ pub async fn authorize<B>(
         }
         (_, Some(Secret::Bearer(value))) => drop(request.headers_mut().insert(AUTHORIZATION, value.clone())),
         // A simulation gets no tokens.
-        _ => {}
+        (Auth::AwsSigV4(_) | Auth::OAuth2(_), _) => {}
     }
     Ok(())
 }

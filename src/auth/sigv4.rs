@@ -17,9 +17,9 @@ use percent_encoding::{AsciiSet, utf8_percent_encode};
 use ring::digest;
 
 use super::{BODY_NOT_KEPT, read_body, unsignable};
+use crate::call::Call;
 use crate::config::{AwsSigV4, URL_COMPONENT};
-use crate::engine::Call;
-use crate::policy::query;
+use crate::net::query;
 use crate::transport::{Failure, Payload};
 
 const CONTENT_SHA256: &str = "x-amz-content-sha256";

@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use ring::hmac;
 
 use super::{BODY_NOT_KEPT, read_body, unsignable};
+use crate::call::Call;
 use crate::config::{Auth, Route, SigningSecret, WEBHOOK_SIGNATURE, WEBHOOK_TIMESTAMP};
-use crate::engine::Call;
 use crate::transport::Failure;
 
 const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::source::Source;
+use super::source::ConfigFlags;
 use crate::config::{Auth, Config, Mode, Node, PUBLIC_AUTH_KEYS, Policy, Route, Timeouts, Value};
-use crate::engine::path_of;
+use crate::net::path::path_of;
 use crate::policy::Named;
-use crate::policy::mask::masked;
+use crate::text::mask::masked;
 
-pub fn run(source: &Source) -> anyhow::Result<()> {
+pub fn run(source: &ConfigFlags) -> anyhow::Result<()> {
     Ok(print(&source.load()?, &mut io::stdout().lock())?)
 }
 

@@ -15,14 +15,14 @@ pub use options::Options;
 
 /// The failures that a script may want to tell from the rest.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CommandError {
     #[error("{0}")]
     Unreachable(String),
     #[error("{0}")]
     Unconfirmed(String),
 }
 
-impl Failure {
+impl CommandError {
     /// 1 is any other failure, and 2 is a wrong use of flags.
     pub fn exit_code(&self) -> ExitCode {
         match self {

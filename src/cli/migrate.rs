@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::source::Source;
+use super::source::ConfigFlags;
 use crate::config::StoreLocation;
 use crate::engine::Registry;
 use crate::queue::Queue;
@@ -14,7 +14,7 @@ use crate::queue::Queue;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: ConfigFlags,
 
     /// The SQLite file. The retryd that used it must be stopped
     #[arg(long, value_name = "FILE")]
@@ -25,17 +25,16 @@ pub struct Args {
     from_key: Option<String>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let config = args.source.load()?;
     let settings = config.queue.filter(|queue| matches!(queue.store, StoreLocation::Postgres(_)));
     let settings =
         settings.context("set `queue.store` to the postgres:// URL that the queue should move to")?;
     let has_key_file = args.from.with_added_extension("key").exists();
     let key = args.from_key.as_deref().or(settings.key.as_deref().filter(|_| !has_key_file));
-    let count = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let destinations = Arc::new(Registry::new()?.bind(&config.upstreams));
-        Queue::open(&settings, destinations)?.absorb(&args.from, key).await
-    })?;
+    let destinations = Arc::new(Registry::new()?.bind(&config.upstreams));
+    let count = Queue::open(&settings, destinations)?.absorb(&args.from, key).await?;
     let file = args.from.display();
     Ok(writeln!(
         io::stdout(),

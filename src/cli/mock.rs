@@ -7,7 +7,7 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use tracing_appender::non_blocking::NonBlockingBuilder;
 
-use crate::mock::{Ending, Player, Script, ScriptedUpstream};
+use crate::mock::{Script, scripted};
 
 const UNREAD_LINES_KEPT: usize = 4096;
 
@@ -26,11 +26,8 @@ pub struct Args {
     start_over: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(args))
-}
-
-async fn serve(args: Args) -> anyhow::Result<()> {
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let listener = TcpListener::bind(args.listen)
         .await
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", args.listen))?;
@@ -41,6 +38,5 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         NonBlockingBuilder::default().buffered_lines_limit(UNREAD_LINES_KEPT).finish(io::stdout());
     output.write_all(format!("listening on http://{}\n", listener.local_addr()?).as_bytes())?;
 
-    let ending = if args.start_over { Ending::StartOver } else { Ending::RepeatLast };
-    match ScriptedUpstream::new(Player::new(args.script, ending), output).serve(listener).await {}
+    match crate::model::serve(listener, scripted(args.script.play(args.start_over), output)).await {}
 }

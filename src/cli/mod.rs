@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use source::Source;
+use source::ConfigFlags;
 
 /// A retrying reverse proxy for calls to third-party APIs
 #[derive(Parser)]
@@ -28,15 +28,15 @@ struct Cli {
     command: Option<Command>,
 
     #[command(flatten)]
-    source: Source,
+    source: ConfigFlags,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve (the default command)
-    Run(Source),
+    Run(ConfigFlags),
     /// Validate the configuration and print each upstream's effective policy
-    Check(Source),
+    Check(ConfigFlags),
     /// Print each upstream's state in a running retryd, and what needs attention
     Status(client::Options),
     /// Exit with 0 if a running retryd is healthy, and else with 1
@@ -92,7 +92,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            error.downcast_ref().map_or(ExitCode::FAILURE, client::Failure::exit_code)
+            error.downcast_ref().map_or(ExitCode::FAILURE, client::CommandError::exit_code)
         }
     }
 }

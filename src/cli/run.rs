@@ -2,11 +2,11 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::source::Source;
+use super::source::ConfigFlags;
 use crate::server::{POLL_INTERVAL, Reloader, Server};
 use crate::telemetry::start_logging;
 
-pub fn run(source: &Source) -> anyhow::Result<()> {
+pub fn run(source: &ConfigFlags) -> anyhow::Result<()> {
     let config = source.load()?;
     let _flush_on_exit = start_logging(&config.log);
     // The usual soft limit of 1,024 descriptors is far below what `server.max_connections` allows.

@@ -7,7 +7,7 @@ use crate::config::{Config, ConfigError, FlagValue};
 pub(super) const DEFAULT_FILE: &str = "retryd.toml";
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct ConfigFlags {
     /// The configuration file [default: retryd.toml]
     #[arg(long, short, value_name = "FILE", env = "RETRYD_CONFIG")]
     config: Option<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Source {
     admin_listen: Option<String>,
 }
 
-impl Source {
+impl ConfigFlags {
     pub fn load(&self) -> Result<Config, ConfigError> {
         let file = self.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()));
         if file.is_none() && self.upstreams.is_empty() {

@@ -9,9 +9,9 @@ use strum::{IntoStaticStr, VariantArray};
 use super::gate::read_rate;
 use super::node::{Node, Result};
 use super::read::suggestion;
-use crate::policy::digest::Digest;
 use crate::policy::rate::RateSettings;
 use crate::policy::share::Share;
+use crate::text::digest::Digest;
 
 /// The caller that stands for every request without a token or a certificate.
 const ANONYMOUS: &str = "anonymous";

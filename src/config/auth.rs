@@ -10,7 +10,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::endpoint::Endpoint;
 use super::node::{Node, Result};
-use crate::policy::digest::Digest;
+use crate::text::digest::Digest;
 
 pub const WEBHOOK_SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 pub const WEBHOOK_TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");

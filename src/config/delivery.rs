@@ -10,8 +10,8 @@ use strum::{IntoStaticStr, VariantArray};
 use super::dialect::json_path;
 use super::node::{Node, Result};
 use crate::policy::credentials::{CredentialKind, credential_kind};
-use crate::policy::json::JsonPath;
 use crate::policy::schedule::Schedule;
+use crate::text::json::JsonPath;
 
 /// A body is held in memory whole, and must fit in one row.
 const LARGEST_BODY: u64 = 256 << 20;

@@ -8,8 +8,8 @@ use super::node::{Node, Result, Value};
 use crate::policy::allowance::{AllowanceHeaders, Amount, Refill, Reset};
 use crate::policy::condition::{Condition, Test};
 use crate::policy::dialect::{Dialect, Rule};
-use crate::policy::json::JsonPath;
 use crate::policy::wait::WaitField;
+use crate::text::json::JsonPath;
 
 pub(super) const CONDITION_KEYS: &[&str] = &["status", "header", "json", "body_contains"];
 const EFFECT_KEYS: &[&str] = &["class", "processed", "wait"];

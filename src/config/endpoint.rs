@@ -13,10 +13,10 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::node::{Node, Result, Source};
 use super::tls::{TlsFiles, Verification};
-use crate::policy::address::AddressGuard;
-use crate::policy::digest::Digest;
-use crate::policy::origin::Origin;
-use crate::policy::query;
+use crate::net::address::AddressGuard;
+use crate::net::origin::Origin;
+use crate::net::query;
+use crate::text::digest::Digest;
 
 const NO_QUERY: &str = "a URL cannot have a query or a fragment. Put parameters in `query`";
 

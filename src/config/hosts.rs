@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use super::auth::{Auth, AwsKeys, AwsSigV4};
 use super::node::{Node, Result};
 use super::secrets::Secrets;
-use crate::policy::address::AddressGuard;
-use crate::policy::origin::{HostPattern, Origin};
+use crate::net::address::AddressGuard;
+use crate::net::origin::{HostPattern, Origin};
 
 /// The keys that mean something only beside `hosts`.
 const DEPENDENT_KEYS: [&str; 3] = ["allow_networks", "allow_http", "max_hosts"];

@@ -1,4 +1,4 @@
-//! Finds what a configuration says but cannot do: a key in the wrong place, or a rule that can never fire.
+//! Finds what a configuration says but cannot do: a route that is never reached, or a rule that can never fire.
 
 use std::collections::BTreeSet;
 
@@ -6,39 +6,12 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 
 use super::node::{Node, Place, Source};
-use super::policy::{self, Policy};
+use super::policy::Policy;
 use super::queue::Mode;
-use super::upstream::{OWN_KEYS, ROUTE_KEYS, Route, SHARED_KEYS, Upstream};
+use super::route::Route;
+use super::upstream::Upstream;
 use crate::policy::condition::{Condition, Test};
-use crate::policy::inspect::is_stream;
-
-/// Where a key is valid, if it is anywhere.
-pub(super) fn home_of(key: &str) -> Option<String> {
-    let homes = [
-        (super::KEYS, "at the top of the file, before any [heading]"),
-        (OWN_KEYS, "in [upstreams.NAME]"),
-        (SHARED_KEYS, "in [upstreams.NAME] or [defaults]"),
-        (policy::KEYS, "in [upstreams.NAME], a route or [defaults]"),
-        (ROUTE_KEYS, "in a route, [[upstreams.NAME.routes]]"),
-        (&["status", "body_contains", "class", "processed"], "in a rule, [[upstreams.NAME.rules]]"),
-    ];
-    let mut places: Vec<_> =
-        homes.iter().filter(|(keys, _)| keys.contains(&key)).map(|(_, place)| (*place).to_owned()).collect();
-    if places.is_empty() {
-        let schema: serde_json::Value =
-            serde_json::from_str(include_str!("../../config/retryd.schema.json")).ok()?;
-        let tables = ["properties", "definitions"]
-            .into_iter()
-            .filter_map(|part| schema.get(part)?.as_object())
-            .flatten();
-        let owners = tables.filter(|(name, table)| {
-            homes.iter().any(|(keys, _)| keys.contains(&name.as_str()))
-                && table["properties"].get(key).is_some()
-        });
-        places.extend(owners.map(|(name, _)| format!("in `{name}`, as `{name}.{key}`")));
-    }
-    (!places.is_empty()).then(|| places.join(", or "))
-}
+use crate::text::body::is_stream;
 
 /// Warnings about the rules and routes that the user wrote.
 pub(super) fn dead_ends(upstream: &Upstream) -> BTreeSet<String> {

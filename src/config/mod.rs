@@ -2,13 +2,16 @@
 
 mod access;
 mod auth;
+mod chains;
 mod conninfo;
 mod delivery;
 mod dialect;
 mod endpoint;
 mod expand;
+mod fallback;
 mod gate;
 mod hosts;
+mod keys;
 mod lint;
 mod listener_tls;
 mod node;
@@ -19,12 +22,13 @@ mod preset;
 mod process;
 mod queue;
 mod read;
-mod recourse;
+mod route;
 mod sdk;
 mod secrets;
 mod template;
 mod tls;
 mod upstream;
+mod verify;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -37,45 +41,32 @@ pub use auth::{
     Auth, AwsKeys, AwsSigV4, ClientAuth, OAuth2, PUBLIC_AUTH_KEYS, SigningSecret, WEBHOOK_SIGNATURE,
     WEBHOOK_TIMESTAMP,
 };
+pub use chains::LONGEST_CHAIN;
 pub use delivery::{KeyScope, OnStuck, OrderBy};
 pub use endpoint::{Endpoint, Protocol};
+pub use fallback::{Assignment, Fallback};
 pub use gate::{GateSettings, Limits};
 pub use hosts::Hosts;
 pub use listener_tls::ListenerTls;
 use node::Result;
 pub use node::{ConfigError, Node, Place, Source, Value};
-pub use peek::{admin_key, store_file};
+pub use peek::{peek, store_file};
 pub use policy::{Policy, ScopePart, StreamHold, ThrottleScope, Timeouts};
 pub use postgres::PostgresSettings;
 pub use preset::Preset;
 pub use process::{
-    Admin, AllowedOrigins, CacheLimits, Log, LogFormat, LoggedRequests, ServerLimits, Shutdown, SpoolLimits,
-    Tracing,
+    AdminSettings, AllowedOrigins, CacheLimits, Log, LogFormat, LoggedRequests, ServerLimits, Shutdown,
+    SpoolLimits, Tracing,
 };
 pub use queue::{Mode, QueueSettings, StoreLocation};
 pub use read::{parse_duration, suggestion};
-pub use recourse::{Assignment, Fallback, LONGEST_CHAIN, Verify};
+pub use route::Route;
 pub use secrets::{Field, RESERVED_HEADERS, Secrets, URL_COMPONENT, without_scheme};
 pub use template::{Piece, Template};
 pub use tls::{AdminTrust, is_ca_used_as_server};
-pub use upstream::{Route, Upstream};
+pub use upstream::Upstream;
+pub use verify::Verify;
 pub use watch::Provenance;
-
-const KEYS: &[&str] = &[
-    "listen",
-    "workers",
-    "log",
-    "tracing",
-    "shutdown",
-    "spool",
-    "cache",
-    "server",
-    "admin",
-    "callers",
-    "queue",
-    "defaults",
-    "upstreams",
-];
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -92,7 +83,7 @@ pub struct Config {
     /// The web pages that may use those ports.
     pub allow_origins: AllowedOrigins,
     pub callers: Arc<Callers>,
-    pub admin: Admin,
+    pub admin: AdminSettings,
     pub queue: Option<QueueSettings>,
     /// Keeps refresh tokens while the queue is off.
     pub token_store: Option<QueueSettings>,
@@ -121,7 +112,7 @@ impl Config {
         };
         for FlagValue { flag, key, value } in overrides {
             let place = Place::command_line(flag);
-            let leaf = Node::new(Value::Text { value: value.clone(), written: value.clone() }, place.clone());
+            let leaf = Node::plain(value, place.clone());
             let nest = |node, key: &String| Node::new(Value::Table(vec![(key.clone(), node)]), place.clone());
             root = Node::new(
                 root.merged(&key.iter().rev().fold(leaf, nest)).value().clone(),
@@ -140,8 +131,8 @@ impl Config {
     }
 
     fn read(user: &Node, folder: &Path) -> Result<Self> {
-        let root =
-            Node::parse(include_str!("defaults.toml"), Source::BuiltIn, folder)?.merged(user.table(KEYS)?);
+        let root = Node::parse(include_str!("defaults.toml"), Source::BuiltIn, folder)?
+            .merged(user.table(keys::ROOT_KEYS)?);
         let defaults = root.required("defaults")?;
         upstream::check_defaults(defaults)?;
         let entries = root.entries_of("upstreams")?;
@@ -164,7 +155,7 @@ impl Config {
             tls: server.optional("tls", |tls| listener_tls::read(tls, folder, !callers.is_empty()))?,
             allow_origins: AllowedOrigins::read(server)?,
             callers: Arc::new(callers),
-            admin: Admin::read(root.required("admin")?, folder)?,
+            admin: AdminSettings::read(root.required("admin")?, folder)?,
             queue: user.optional("queue", |_| QueueSettings::read(root.required("queue")?, folder))?,
             token_store: None,
             upstreams: upstreams.collect::<Result<_>>()?,
@@ -178,7 +169,7 @@ impl Config {
         config.check_shared_circuits()?;
         config.check_modes()?;
         config.check_notify_targets()?;
-        recourse::check_fallbacks(&config.upstreams)?;
+        chains::check_fallbacks(&config.upstreams)?;
         config.check_exposure(&config.ports())?;
         Ok(config)
     }
@@ -191,7 +182,7 @@ impl Config {
             |upstream| {
                 let short_keys = self.queue.iter().flat_map(|_| lint::short_lived_keys(upstream));
                 let lints = lint::dead_ends(upstream).into_iter().chain(short_keys).map(ConfigError);
-                recourse::barred_fallbacks(upstream, &self.callers).into_iter().chain(lints)
+                chains::barred_fallbacks(upstream, &self.callers).into_iter().chain(lints)
             },
         ))
     }
@@ -210,14 +201,12 @@ impl Config {
         if !self.callers.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.requires_certificate()) {
             return Ok(());
         }
-        let by_name =
-            |name: &str| self.upstreams.iter().find(|upstream| upstream.name == name).map(Arc::as_ref);
         for (address, only) in ports.iter().filter(|(address, _)| !is_loopback(*address)) {
             let mut reached = self
                 .upstreams
                 .iter()
                 .filter(|upstream| only.as_ref().is_none_or(|only| *only == upstream.name));
-            if let Some(upstream) = reached.find(|upstream| upstream.lends_credentials(&by_name)) {
+            if let Some(upstream) = reached.find(|upstream| upstream.lends_credentials(&self.upstreams)) {
                 return Err(upstream.default_route.settings.error(format!(
                     "anyone who reaches {address} could use its credentials. Name who may, as in [callers.NAME] with a \
                      `token`, or add [callers.anonymous] to admit everyone, or listen on 127.0.0.1"
@@ -238,21 +227,9 @@ impl Config {
     }
 
     fn check_notify_targets(&self) -> Result<()> {
-        let known: Vec<_> = self.upstreams.iter().map(|upstream| upstream.name.as_str()).collect();
         let routes = self.upstreams.iter().flat_map(|upstream| upstream.all_routes());
-        for notify in routes.filter_map(|route| route.policy.delivery.notify.as_ref()) {
-            let (name, written) = (notify.upstream.as_str(), &notify.written);
-            if !known.contains(&name) {
-                return Err(
-                    written.error(format!("there is no upstream {written}. {}", suggestion(name, &known)))
-                );
-            }
-            self.upstreams
-                .iter()
-                .filter(|upstream| upstream.name == name)
-                .try_for_each(|own| own.require_url(written))?;
-        }
-        Ok(())
+        let mut targets = routes.filter_map(|route| route.policy.delivery.notify.as_ref());
+        targets.try_for_each(|notify| Upstream::named_by(&notify.written, &self.upstreams).map(drop))
     }
 
     fn check_shared_circuits(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::expand::expand;
-use crate::policy::digest::Digest;
+use crate::text::digest::Digest;
 
 const ADDING: [&str; 4] = ["rules", "waits", "allowances", "credentials"];
 
@@ -78,6 +78,11 @@ pub struct Node(Arc<(Value, Place)>);
 impl Node {
     pub fn new(value: Value, place: Place) -> Self {
         Self(Arc::new((value, place)))
+    }
+
+    /// Text in which no variable is expanded, such as a flag's.
+    pub fn plain(text: impl ToString, place: Place) -> Self {
+        Self::new(Value::Text { value: text.to_string(), written: text.to_string() }, place)
     }
 
     /// `folder` is where `${file:...}` paths start.

@@ -7,16 +7,11 @@ use super::conninfo::is_connection_string;
 use super::expand::expand;
 use super::node::{ConfigError, Node, Result, Source};
 
-/// `key` may have dots, as in `tls.cert`.
-pub fn admin_key(file: &Path, key: &str) -> Result<Option<String>> {
-    peek(file, "admin", key)
-}
-
 /// The path of the SQLite store.
 pub fn store_file(file: &Path) -> Result<PathBuf> {
     let defaults = Node::parse(include_str!("defaults.toml"), Source::BuiltIn, Path::new(""))?;
     let default = defaults.required("queue")?.required("store")?.text()?;
-    let store = peek(file, "queue", "store")?.unwrap_or_else(|| default.to_owned());
+    let store = peek(file, "queue.store")?.unwrap_or_else(|| default.to_owned());
     if is_connection_string(&store) {
         return Err(ConfigError(
             "the store is in PostgreSQL. Back it up with its own tools, such as pg_dump".to_owned(),
@@ -25,17 +20,18 @@ pub fn store_file(file: &Path) -> Result<PathBuf> {
     Ok(file.parent().unwrap_or(Path::new("")).join(store))
 }
 
-fn peek(file: &Path, table: &str, key: &str) -> Result<Option<String>> {
+/// `key` has dots, as in `admin.tls.cert`.
+pub fn peek(file: &Path, key: &str) -> Result<Option<String>> {
     let error = |problem: String| ConfigError(format!("{}: {problem}", file.display()));
     let text = std::fs::read_to_string(file).map_err(|problem| error(problem.to_string()))?;
     // The parser's own message quotes the line, which may hold a secret.
-    let root: toml::Table =
-        text.parse().map_err(|_| error("not valid TOML. `retryd check` names the line".to_owned()))?;
-    let written = match key.split('.').fold(root.get(table), |table, key| table?.get(key)) {
+    let root: toml::Value = toml::from_str(&text)
+        .map_err(|_| error("not valid TOML. `retryd check` names the line".to_owned()))?;
+    let written = match key.split('.').try_fold(&root, toml::Value::get) {
         Some(toml::Value::String(text)) => text.clone(),
         Some(other) => other.to_string(),
         None => return Ok(None),
     };
     let value = expand(&written, file.parent().unwrap_or(Path::new("")));
-    Ok(Some(value.map_err(|problem| error(format!("{table}.{key}: {problem}")))?.trim().to_owned()))
+    Ok(Some(value.map_err(|problem| error(format!("{key}: {problem}")))?.trim().to_owned()))
 }

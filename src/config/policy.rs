@@ -6,35 +6,15 @@ use http::HeaderName;
 
 use super::delivery::Delivery;
 use super::dialect::{json_path, read_dialect};
+use super::fallback::Fallback;
 use super::node::{Node, Result, Source};
 use super::queue::Mode;
-use super::recourse::{Fallback, Verify};
 use super::sdk::Sdk;
+use super::verify::Verify;
 use crate::policy::Priority;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::dialect::Dialect;
-use crate::policy::json::JsonPath;
-
-pub(super) const KEYS: &[&str] = &[
-    "retry",
-    "timeouts",
-    "throttle",
-    "safe_to_repeat",
-    "read_only",
-    "trust_method",
-    "idempotency",
-    "priority",
-    "rules",
-    "waits",
-    "allowances",
-    "stream",
-    "sdk",
-    "verify",
-    "fallback",
-    "stale_if_error",
-    "mode",
-    "delivery",
-];
+use crate::text::json::JsonPath;
 
 pub struct Policy {
     pub retry: Retry,

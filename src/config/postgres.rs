@@ -11,7 +11,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 
 use super::conninfo;
-use super::node::{Node, Result, Value};
+use super::node::{Node, Result};
 use super::tls::{TlsFiles, Verification};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -118,10 +118,7 @@ fn read_tls(
     let (store, table) = (queue.required("store")?, queue.get("tls"));
     let mode = parameters.remove("sslmode");
     let trusts_system = parameters.get("sslrootcert").is_some_and(|roots| roots == "system");
-    let mut file = |name| {
-        let path = parameters.remove(name)?;
-        Some(Node::new(Value::Text { value: path.clone(), written: path }, store.place().clone()))
-    };
+    let mut file = |name| Some(Node::plain(parameters.remove(name)?, store.place().clone()));
     let (own, root) = (TlsFiles::read(table)?, file("sslrootcert").filter(|_| !trusts_system));
     // libpq passes over a missing file of roots, unless it has been told to verify.
     let is_optional = matches!(mode.as_deref(), None | Some("disable" | "allow" | "prefer"));

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use include_dir::{Dir, include_dir};
-
 use super::node::{Node, Result, Source};
 use super::read::suggestion;
 
-static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/config/presets");
+macro_rules! presets {
+    ($($name:literal),+) => {
+        [$(Preset { name: $name, text: include_str!(concat!("../../config/presets/", $name, ".toml")) }),+]
+    };
+}
 
 pub struct Preset {
     pub name: &'static str,
@@ -17,9 +19,23 @@ pub struct Preset {
 impl Preset {
     /// In order of name.
     pub fn all() -> impl Iterator<Item = Self> {
-        FILES.files().filter_map(|file| {
-            Some(Self { name: file.path().to_str()?.strip_suffix(".toml")?, text: file.contents_utf8()? })
-        })
+        presets![
+            "anthropic",
+            "aws",
+            "discord",
+            "github",
+            "google",
+            "hubspot",
+            "jira",
+            "msgraph",
+            "openai",
+            "salesforce",
+            "shopify",
+            "slack",
+            "stripe",
+            "twilio"
+        ]
+        .into_iter()
     }
 
     pub fn named(name: &str) -> std::result::Result<Self, String> {

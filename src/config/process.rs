@@ -178,7 +178,7 @@ fn origin_of(url: &Url) -> Option<String> {
 }
 
 #[derive(Clone)]
-pub struct Admin {
+pub struct AdminSettings {
     pub listen: SocketAddr,
     pub metrics_listen: Option<SocketAddr>,
     pub operators: Operators,
@@ -187,7 +187,7 @@ pub struct Admin {
     pub hosts: Vec<String>,
 }
 
-impl Admin {
+impl AdminSettings {
     pub(super) fn read(admin: &Node, folder: &Path) -> Result<Self> {
         admin.table(&["listen", "metrics_listen", "token", "operators", "hosts", "tls"])?;
         let host = |host: &Node| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use super::lint::home_of;
+use super::keys::home_of;
 use super::node::{ConfigError, Node, Result, Value};
 use crate::policy::Named;
 

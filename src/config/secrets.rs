@@ -9,9 +9,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::auth::Auth;
 use super::node::{Node, Result};
+use crate::net::query;
 use crate::policy::credentials::looks_like_credential;
-use crate::policy::digest::Digest;
-use crate::policy::query;
+use crate::text::digest::Digest;
 
 /// Everything but the unreserved characters of RFC 3986.
 pub const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

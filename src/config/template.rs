@@ -5,7 +5,7 @@ use http::uri::PathAndQuery;
 
 use super::dialect::json_path;
 use super::node::{Node, Result};
-use crate::policy::json::JsonPath;
+use crate::text::json::JsonPath;
 
 const PLACEHOLDERS: &str = "{$.json.path}, {query.NAME}, {form.NAME}, {header.NAME}, {path} or {path.N}";
 

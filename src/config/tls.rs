@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use super::node::{Node, Place, Result, Value};
+use super::node::{Node, Place, Result};
 
 /// What is checked of a server's certificate, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -113,10 +113,7 @@ pub struct AdminTrust<'a> {
 
 impl AdminTrust<'_> {
     pub fn client_config(&self) -> Result<ClientConfig> {
-        let node = |flag, path: &Path| {
-            let value = path.display().to_string();
-            Node::new(Value::Text { written: value.clone(), value }, Place::command_line(flag))
-        };
+        let node = |flag, path: &Path| Node::plain(path.display(), Place::command_line(flag));
         let pinned = self.pinned.filter(|_| self.ca.is_none());
         let files = TlsFiles {
             ca: self.ca.map(|path| node("--ca", path)).or(pinned.map(|path| node("admin.tls.cert", path))),

@@ -4,42 +4,20 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobMatcher};
-use http::{HeaderMap, HeaderName, Method};
+use http::HeaderName;
 
-use super::dialect::read_condition;
 use super::endpoint::{Endpoint, Protocol, read_pool};
 use super::gate::GateSettings;
 use super::hosts::Hosts;
-use super::node::{Node, Place, Result, Source};
-use super::policy::{self, Policy};
+use super::keys::{OWN_KEYS, POLICY_KEYS, SHARED_KEYS};
+use super::node::{Node, Result, Source};
+use super::policy::Policy;
 use super::preset::Preset;
+use super::read::suggestion;
+use super::route::{Matcher, Route};
 use super::secrets::Secrets;
-use crate::policy::condition::Condition;
-use crate::policy::digest::Digest;
-use crate::policy::json::Json;
-use crate::policy::mask::{masked, secret_segments};
+use crate::text::mask::{masked, secret_segments};
 
-pub(super) const SHARED_KEYS: &[&str] = &["protocol", "pool", "circuit", "budget", "limits"];
-pub(super) const OWN_KEYS: &[&str] = &[
-    "url",
-    "hosts",
-    "allow_networks",
-    "allow_http",
-    "max_hosts",
-    "preset",
-    "listen",
-    "auth",
-    "headers",
-    "query",
-    "credentials",
-    "tenant",
-    "tls",
-    "routes",
-    "fallback_headers",
-];
-pub(super) const ROUTE_KEYS: &[&str] =
-    &["name", "methods", "path", "header", "json", "url", "send_credentials"];
 const DEFAULT_ROUTE: &str = "default";
 
 pub struct Upstream {
@@ -56,100 +34,9 @@ pub struct Upstream {
     pub default_route: Arc<Route>,
 }
 
-pub struct Route {
-    pub name: String,
-    matchers: Vec<Matcher>,
-    /// With `hosts`, only a template for the endpoints that requests name.
-    pub endpoint: Arc<Endpoint>,
-    pub secrets: Arc<Secrets>,
-    /// Whoever can send it a request acts with a secret of the configuration's.
-    pub lends_credentials: bool,
-    pub policy: Policy,
-    /// The merged layers that the rest was read from.
-    pub settings: Node,
-}
-
-impl Route {
-    pub fn matches<'a>(
-        &self,
-        method: &Method,
-        path: &str,
-        headers: &HeaderMap,
-        body: impl Fn() -> Option<Json<'a>>,
-    ) -> bool {
-        self.head_matches(method, path, headers)
-            && self.matchers.iter().all(|matcher| matcher.condition.json_matches(&body))
-    }
-
-    pub fn head_matches(&self, method: &Method, path: &str, headers: &HeaderMap) -> bool {
-        self.matchers
-            .iter()
-            .all(|matcher| matcher.matches(method, path) && matcher.condition.headers_match(headers))
-    }
-
-    pub fn has_tests_of(&self, other: &Self) -> bool {
-        let tests = |route: &Self| {
-            let nodes =
-                ["methods", "path", "header", "json"].into_iter().filter_map(|key| route.settings.get(key));
-            nodes.fold(Digest::default(), |digest, node| node.digest(digest)).finish()
-        };
-        tests(self) == tests(other)
-    }
-
-    pub fn tests_body(&self) -> bool {
-        self.matchers.iter().any(|matcher| matcher.condition.needs_body())
-    }
-
-    pub(super) fn only_takes(&self, method: &Method) -> bool {
-        self.matchers.iter().any(|matcher| matcher.methods == [method])
-    }
-
-    /// Whether it plainly matches every request that `later` does.
-    pub(super) fn shadows(&self, later: &Self) -> bool {
-        let ([own], [later]) = (&self.matchers[..], &later.matchers[..]) else { return false };
-        let has_methods =
-            !later.methods.is_empty() && later.methods.iter().all(|method| own.methods.contains(method));
-        let later_path = later.path.as_ref().map_or("/**", |path| path.glob().glob());
-        let has_paths = |path: &GlobMatcher| {
-            let prefix = path.glob().glob().strip_suffix("**").filter(|prefix| prefix.ends_with('/'));
-            path.glob().glob() == later_path
-                || prefix.is_some_and(|prefix| later_path.starts_with(prefix))
-                || (!later_path.contains(['*', '?', '{', '[']) && path.is_match(later_path))
-        };
-        (own.methods.is_empty() || has_methods)
-            && own.path.as_ref().is_none_or(has_paths)
-            && own.condition.headers.iter().all(|test| later.condition.headers.contains(test))
-            && own.condition.json.iter().all(|test| later.condition.json.contains(test))
-    }
-
-    /// Why it matches no request at all, if that is plain.
-    pub(super) fn flaw(&self) -> Option<&'static str> {
-        let Matcher { path, condition, .. } = self.matchers.last()?;
-        let has_query = path
-            .as_ref()
-            .and_then(|path| path.glob().glob().split_once('?'))
-            .is_some_and(|(_, rest)| rest.contains('='));
-        let tests_own_header = condition.headers.iter().any(|(name, _)| name.as_str().starts_with("retryd-"));
-        match (has_query, tests_own_header) {
-            (true, _) => Some("`path` is matched without the query. Remove that part"),
-            (_, true) => Some("Retryd-* headers are not there to be tested. Use another header"),
-            _ => None,
-        }
-    }
-
-    pub(super) fn place(&self) -> &Place {
-        self.matchers.last().map_or(self.settings.place(), |matcher| &matcher.place)
-    }
-
-    /// Whether it stands for the overlap of a user's route and a preset's.
-    pub fn is_overlap(&self) -> bool {
-        self.matchers.len() > 1
-    }
-}
-
 /// Checks `[defaults]` on its own, since every upstream might override a faulty value.
 pub(super) fn check_defaults(defaults: &Node) -> Result<()> {
-    defaults.table(&[SHARED_KEYS, policy::KEYS].concat())?.required("protocol")?.named::<Protocol>()?;
+    defaults.table(&[SHARED_KEYS, POLICY_KEYS].concat())?.required("protocol")?.named::<Protocol>()?;
     read_pool(defaults)?;
     GateSettings::read(defaults)?;
     Policy::read(defaults).map(drop)
@@ -161,7 +48,7 @@ impl Upstream {
         if name == "metrics" {
             return Err(own.error("/metrics on the proxy port is retryd's own. Choose another name"));
         }
-        let keys = [OWN_KEYS, SHARED_KEYS, policy::KEYS].concat();
+        let keys = [OWN_KEYS, SHARED_KEYS, POLICY_KEYS].concat();
         let preset = own.table(&keys)?.optional("preset", Preset::read)?;
         let defaults = match own.get("hosts") {
             Some(_) => {
@@ -205,11 +92,14 @@ impl Upstream {
     }
 
     /// Its own, or a fallback's.
-    pub fn lends_credentials<'a>(&self, by_name: &impl Fn(&str) -> Option<&'a Self>) -> bool {
+    pub fn lends_credentials(&self, all: &[Arc<Self>]) -> bool {
         self.all_routes().any(|route| {
-            let mut fallbacks =
-                route.policy.fallback.iter().filter_map(|fallback| by_name(&fallback.upstream));
-            route.lends_credentials || fallbacks.any(|next| next.lends_credentials(by_name))
+            let mut fallbacks = route
+                .policy
+                .fallback
+                .iter()
+                .filter_map(|fallback| all.iter().find(|next| next.name == fallback.upstream));
+            route.lends_credentials || fallbacks.any(|next| next.lends_credentials(all))
         })
     }
 
@@ -217,13 +107,18 @@ impl Upstream {
         self.default_route.settings.get("auth").and_then(|auth| auth.get("refresh_token")).is_some()
     }
 
-    /// For a setting that sends requests here, and has no host to name.
-    pub(super) fn require_url(&self, setting: &Node) -> Result<()> {
-        match self.hosts {
+    /// The one that `setting` sends requests to. It cannot have `hosts`, since the setting names no host.
+    pub(super) fn named_by<'a>(setting: &Node, all: &'a [Arc<Self>]) -> Result<&'a Self> {
+        let name = setting.text()?.trim();
+        match all.iter().find(|upstream| upstream.name == name) {
+            Some(upstream) if upstream.hosts.is_none() => Ok(upstream),
             Some(_) => Err(setting.error(format!(
                 "{setting} has `hosts`, and nothing here names one. Choose an upstream with a `url`"
             ))),
-            None => Ok(()),
+            None => {
+                let known: Vec<_> = all.iter().map(|upstream| upstream.name.as_str()).collect();
+                Err(setting.error(format!("there is no upstream {setting}. {}", suggestion(name, &known))))
+            }
         }
     }
 
@@ -286,55 +181,4 @@ impl Layers<'_> {
             || secret_segments(base_path).any(|(_, is_secret)| is_secret);
         Ok(Arc::new(Route { name, matchers, endpoint, secrets, lends_credentials, policy, settings }))
     }
-}
-
-struct Matcher {
-    methods: Vec<Method>,
-    path: Option<GlobMatcher>,
-    condition: Condition,
-    place: Place,
-}
-
-impl Matcher {
-    fn read(route: &Node) -> Result<Self> {
-        route.table(&[ROUTE_KEYS, policy::KEYS].concat())?;
-        if let (Some(_), Some(url)) = (route.get("json"), route.get("url")) {
-            return Err(
-                url.error("a request's host is chosen before its body is read. Remove `url` or `json`")
-            );
-        }
-        let has_tests = ["header", "json"].iter().any(|key| route.get(key).is_some());
-        Ok(Self {
-            methods: route.each("methods", read_method)?,
-            path: route.optional("path", read_glob)?,
-            condition: if has_tests { read_condition(route)? } else { Condition::default() },
-            place: route.place().clone(),
-        })
-    }
-
-    fn matches(&self, method: &Method, path: &str) -> bool {
-        (self.methods.is_empty() || self.methods.contains(method))
-            && self.path.as_ref().is_none_or(|glob| glob.is_match(path))
-    }
-}
-
-fn read_method(method: &Node) -> Result<Method> {
-    method.parsed("one HTTP method, as in [\"GET\", \"POST\"]", |text| {
-        text.to_ascii_uppercase().parse().ok().filter(|_| text != "*")
-    })
-}
-
-fn read_glob(path: &Node) -> Result<GlobMatcher> {
-    let pattern = path.text()?.trim();
-    if !pattern.starts_with('/') && !pattern.starts_with("**") {
-        return Err(path.expected("a pattern that starts with /, such as \"/orders/*\" or \"/v1/**\""));
-    }
-    // As a glob, `{id}` would match only the word "id".
-    let is_placeholder = |part: &str| part.split_once('}').is_some_and(|(inside, _)| !inside.contains(','));
-    if pattern.split('{').skip(1).any(is_placeholder) || pattern.contains("/:") {
-        return Err(path.error("a pattern has no named placeholders. Write `*` for one segment"));
-    }
-    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-    let remedy = "Use `*` for one segment, `**` for many and `{a,b}` for a choice";
-    Ok(glob.map_err(|error| path.error(format!("{}. {remedy}", error.kind())))?.compile_matcher())
 }

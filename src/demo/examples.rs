@@ -7,11 +7,12 @@ use bytes::Bytes;
 use http::Request;
 use http::header::{CONTENT_TYPE, HOST};
 use http::request::Builder;
-use http_body_util::{BodyExt, Full};
-use hyper_util::rt::TokioIo;
+use http_body_util::Full;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
+
+use crate::transport::send_once;
 
 const TICK: Duration = Duration::from_millis(500);
 
@@ -115,9 +116,6 @@ async fn send(address: SocketAddr, head: Builder, body: Value) -> anyhow::Result
         Value::Null => head.body(Full::<Bytes>::default())?,
         body => head.header(CONTENT_TYPE, "application/json").body(body.to_string().into())?,
     };
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
-    tokio::spawn(connection);
-    let reply = sender.send_request(request).await?.into_body().collect().await?;
-    Ok(serde_json::from_slice(&reply.to_bytes()).unwrap_or_default())
+    let reply = send_once(TcpStream::connect(address).await?, request).await?;
+    Ok(serde_json::from_slice(reply.body()).unwrap_or_default())
 }

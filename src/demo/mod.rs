@@ -1,29 +1,25 @@
 //! The demo: a misbehaving API, its callers and the real proxy, in one process.
 
-mod api;
 mod examples;
-mod model;
 mod narration;
 mod scenes;
 mod services;
 pub mod showroom;
 mod stage;
-mod traffic;
 
 use std::io;
 
 use self::stage::Stage;
 use crate::config::Config;
 use crate::server::Server;
-use crate::simulation::limiter;
 
 const LISTENERS: &str = "listen = \"127.0.0.1:0\"\n[admin]\nlisten = \"127.0.0.1:0\"\n";
 
 /// Plays each scene with direct calls and through retryd, and prints the figures.
 pub fn compare() -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let stages: Vec<Stage> =
-        runtime.block_on(async { scenes::all().into_iter().map(Stage::new).collect::<io::Result<_>>() })?;
+    let stages: Vec<Stage> = runtime
+        .block_on(async { scenes::all().into_iter().map(Stage::new).collect::<anyhow::Result<_>>() })?;
 
     let upstreams: String = stages.iter().map(Stage::upstream_config).collect();
     let server = Server::start(Config::parse("demo", &format!("{LISTENERS}{upstreams}"))?)?;

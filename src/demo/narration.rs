@@ -35,8 +35,8 @@ pub fn report(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
     for (group, Figures { callers, api }) in GROUPS.into_iter().zip(in_group_order(comparison)) {
         let (served, calls, wait) = (callers.served, api.calls, callers.longest_wait.as_secs_f64());
         write!(out, "  {group:<12}{served:>3} served, {calls:>3} API calls, longest wait {wait:.1} s")?;
-        if api.duplicate_writes > 0 {
-            write!(out, "; {} writes carried out twice", api.duplicate_writes)?;
+        if api.duplicates > 0 {
+            write!(out, "; {} writes carried out twice", api.duplicates)?;
         }
         if !callers.failures.is_empty() {
             write!(out, "; failed: {}", callers.describe_failures())?;
@@ -57,10 +57,7 @@ pub fn summarize(out: &mut impl Write, results: &[(&Scene, Comparison)]) -> io::
         write_row(out, scene.name, cells)?;
     }
     let duplicates = std::array::from_fn(|group| {
-        results
-            .iter()
-            .map(|(_, comparison)| in_group_order(comparison)[group].api.duplicate_writes)
-            .sum::<u64>()
+        results.iter().map(|(_, comparison)| in_group_order(comparison)[group].api.duplicates).sum::<u64>()
     });
     write_row(out, "duplicate writes", duplicates)?;
     writeln!(out, "\nTo try it on your own API: retryd --upstream api=https://api.example.com")

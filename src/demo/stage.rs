@@ -1,20 +1,17 @@
 //! Plays one scene to three groups of callers at once, each with its own copy of the API.
 
-use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::api::Api;
-use super::model::Load;
 use super::scenes::Scene;
-use super::traffic::{Caller, Endpoint, Tally};
+use crate::model::{Api, BaseUrl, CallCounts, Client, Conduct, Tally};
 
 const SEED: u64 = 1;
 const API_LATENCY: Duration = Duration::from_millis(10);
 
 /// The loop that an application would write for itself, with retryd's default attempts and backoff.
-pub const RETRY_LOOP: Caller =
-    Caller { max_attempts: 4, backoff: Duration::from_millis(400), ..Caller::NEVER_RETRIES };
+pub const RETRY_LOOP: Client =
+    Client { max_attempts: 4, backoff: Duration::from_millis(400), ..Client::NEVER_RETRIES };
 
 pub struct Stage {
     pub scene: Scene,
@@ -26,7 +23,7 @@ pub struct Stage {
 /// One group's results, from both ends.
 pub struct Figures {
     pub callers: Tally,
-    pub api: Load,
+    pub api: CallCounts,
 }
 
 pub struct Comparison {
@@ -36,35 +33,35 @@ pub struct Comparison {
 }
 
 impl Stage {
-    pub fn new(scene: Scene) -> io::Result<Self> {
-        let api = || Api::start(scene.fault.clone(), API_LATENCY, SEED);
+    pub fn new(scene: Scene) -> anyhow::Result<Self> {
+        let api = || Api::start(&Conduct::new(scene.fault, API_LATENCY), SEED);
         Ok(Self { no_retries: api()?, retry_loop: api()?, proxied: api()?, scene })
     }
 
     /// This scene's part of the proxy's configuration: a URL and nothing else.
     pub fn upstream_config(&self) -> String {
-        format!("[upstreams.{}]\nurl = \"http://{}\"\n", self.scene.name, self.proxied.address())
+        format!("[upstreams.{}]\nurl = \"http://{}\"\n", self.scene.name, self.proxied.address)
     }
 
     pub async fn play(&self, proxy: SocketAddr) -> anyhow::Result<Comparison> {
-        let through_proxy = Endpoint { address: proxy, prefix: format!("/{}", self.scene.name) };
-        let proxied_caller = Caller { proxy_timeout: self.scene.timeout, ..Caller::NEVER_RETRIES };
+        let through_proxy = BaseUrl { address: proxy, prefix: format!("/{}", self.scene.name) };
+        let proxied_caller = Client { proxy_timeout: self.scene.timeout, ..Client::NEVER_RETRIES };
         let (no_retries, retry_loop, proxied) = tokio::try_join!(
-            self.measure_direct(&self.no_retries, Caller::NEVER_RETRIES),
+            self.measure_direct(&self.no_retries, Client::NEVER_RETRIES),
             self.measure_direct(&self.retry_loop, RETRY_LOOP),
             self.measure(&self.proxied, through_proxy, proxied_caller),
         )?;
         Ok(Comparison { no_retries, retry_loop, proxied })
     }
 
-    async fn measure_direct(&self, api: &Api, caller: Caller) -> anyhow::Result<Figures> {
-        let endpoint = Endpoint { address: api.address(), prefix: String::new() };
+    async fn measure_direct(&self, api: &Api, caller: Client) -> anyhow::Result<Figures> {
+        let endpoint = BaseUrl { address: api.address, prefix: String::new() };
         let timeout = self.scene.timeout.unwrap_or(caller.timeout);
-        self.measure(api, endpoint, Caller { timeout, ..caller }).await
+        self.measure(api, endpoint, Client { timeout, ..caller }).await
     }
 
-    async fn measure(&self, api: &Api, endpoint: Endpoint, caller: Caller) -> anyhow::Result<Figures> {
+    async fn measure(&self, api: &Api, endpoint: BaseUrl, caller: Client) -> anyhow::Result<Figures> {
         let callers = self.scene.traffic.send(&endpoint, caller, SEED).await?;
-        Ok(Figures { callers, api: api.load() })
+        Ok(Figures { callers, api: api.counts() })
     }
 }

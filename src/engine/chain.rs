@@ -6,30 +6,12 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{
-    Attempt, Call, Destination, Destinations, Engine, History, RequestContext, RunResult, Served, Target,
-    fallback,
-};
-use crate::config::Assignment;
+use super::fallback::{self, Leg};
+use super::{Destinations, Engine, History, RequestContext, RunResult, Served, Target};
 use crate::policy::request::{Progress, Purpose};
 use crate::policy::write::WriteState;
 use crate::policy::{Named, Outcome};
 use crate::transport::Transport;
-
-/// One upstream's turn.
-#[derive(Clone)]
-pub(super) struct Leg<'a> {
-    pub target: &'a Target,
-    pub call: Cow<'a, Call>,
-    /// How long the leg before this one has to itself.
-    pub after: Option<Duration>,
-    pub is_fallback: bool,
-    /// The changes to the body that are made when its turn comes, with where it is going.
-    pub set: Option<(&'a Destination, Vec<&'a Assignment>)>,
-    pub progress: Progress,
-    /// Present if the attempts are to be kept.
-    pub attempts: Option<Vec<Attempt>>,
-}
 
 /// A result, with the fallback that it came from.
 type LegResult<'a, B> = (RunResult<B>, Option<&'a Target>);
@@ -51,9 +33,9 @@ impl<T: Transport> Engine<T> {
         };
         let mut rest = match request.target.route.policy.fallback.is_empty() {
             true => Vec::new(),
-            false => Box::pin(fallback::legs_after(&first, destinations, request.account)).await,
+            false => Box::pin(fallback::legs_after(&first, destinations, request.trace)).await,
         };
-        request.account.has_fallbacks.set(!rest.is_empty());
+        request.trace.has_fallbacks.set(!rest.is_empty());
         let (result, fallback) = match rest.is_empty() {
             true => self.run_leg(request, &mut first, None).await,
             false => Box::pin(self.run_chain(request, &mut first, &mut rest)).await,
@@ -110,7 +92,7 @@ impl<T: Transport> Engine<T> {
         if leg.set.is_some()
             && let Err(why) = Box::pin(fallback::change_body(leg)).await
         {
-            request.account.record_skipped(&leg.target.upstream.name, why);
+            request.trace.record_skipped(&leg.target.upstream.name, why);
             return (Outcome::Rejected.into(), None);
         }
         let policy = &leg.target.route.policy;
@@ -124,9 +106,9 @@ impl<T: Transport> Engine<T> {
             limits.purpose = Purpose::CallersRetry;
         }
         let mut result = self
-            .run(leg.target, &leg.call, limits, &mut leg.progress, &mut leg.attempts, request.account)
+            .run(leg.target, &leg.call, limits, &mut leg.progress, &mut leg.attempts, request.trace)
             .await;
-        if request.account.has_fallbacks.get()
+        if request.trace.has_fallbacks.get()
             && leg.progress.attempts == 0
             && let Some(outcome) = result.outcome.explanation()
         {
@@ -134,7 +116,7 @@ impl<T: Transport> Engine<T> {
                 || outcome.to_owned(),
                 |refusal| format!("{}: {refusal}", result.outcome.name()),
             );
-            request.account.record_skipped(&leg.target.upstream.name, &why);
+            request.trace.record_skipped(&leg.target.upstream.name, &why);
         }
         // The caller's own route says whether the request is a write, whatever a fallback's policy calls it.
         if request.only_reads() {

@@ -7,17 +7,15 @@ use http::header::RETRY_AFTER;
 use http_body::Body;
 use tokio::time::Instant;
 
-use super::gate::{Permit, Report};
-use super::reply::{Reply, UpstreamBody};
+use super::gate::{CallReport, Permit};
+use super::reply::{READ_AHEAD, Reply, UpstreamBody};
 use super::stream;
 use crate::config::Policy;
 use crate::policy::class::{Circumstances, Class, Verdict};
-use crate::policy::inspect::{BodyCopy, is_stream};
 use crate::policy::wait::LONGEST_PAUSE;
+use crate::text::body::{BodyCopy, is_stream};
 use crate::transport::{Cause, Failure};
 
-/// The most of a reply that is read before the caller gets it, whether to judge it or to keep it.
-pub const READ_AHEAD: usize = 64 * 1024;
 pub const READING_TIME: Duration = Duration::from_secs(1);
 /// A success of unknown length may be a stream that does not say so.
 const READING_TIME_IF_OPEN_ENDED: Duration = Duration::from_millis(200);
@@ -95,19 +93,19 @@ pub fn verdict_of_failure(failure: &Failure, is_repeatable: bool) -> Verdict {
     Verdict { class, maybe_processed: failure.maybe_sent, wait: None }
 }
 
-pub fn report_of_reply(status: StatusCode, verdict: Verdict, policy: &Policy) -> Report {
+pub fn report_of_reply(status: StatusCode, verdict: Verdict, policy: &Policy) -> CallReport {
     match verdict.class {
-        Class::Success => Report::Success,
-        Class::Permanent => Report::Answered,
+        Class::Success => CallReport::Success,
+        Class::Permanent => CallReport::Answered,
         // A 4xx that is worth another try concerns one request, as a lock does, and not the host.
         Class::Transient if status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT => {
-            Report::Answered
+            CallReport::Answered
         }
         // 529 is the status that some providers use in place of 503 when they are over capacity.
-        Class::Transient => Report::Failed { overloaded: matches!(status.as_u16(), 503 | 529) },
+        Class::Transient => CallReport::Failed { overloaded: matches!(status.as_u16(), 503 | 529) },
         // With no known reset there is no end to give a pause, and a raised cap should work at once.
-        Class::Quota if verdict.wait.is_none() => Report::Answered,
-        Class::Throttled | Class::Quota => Report::Throttled {
+        Class::Quota if verdict.wait.is_none() => CallReport::Answered,
+        Class::Throttled | Class::Quota => CallReport::Throttled {
             wait: verdict.wait.map(|wait| wait.min(LONGEST_PAUSE)),
             backoff: policy.retry.backoff,
             recheck: policy.throttle.recheck,
@@ -117,22 +115,22 @@ pub fn report_of_reply(status: StatusCode, verdict: Verdict, policy: &Policy) ->
 
 /// A timeout counts against the host only if the host had a fair share of its configured time, and not
 /// the little that a hurried caller had left.
-pub fn report_of_failure(failure: &Failure, took: Duration, policy: &Policy) -> Report {
+pub fn report_of_failure(failure: &Failure, took: Duration, policy: &Policy) -> CallReport {
     let timeouts = &policy.timeouts;
     let hurried = |limit: Duration| took < limit.min(timeouts.total) / 2;
     match failure.cause {
-        Cause::Timeout if hurried(timeouts.attempt.min(timeouts.idle)) => Report::Abandoned,
-        Cause::ConnectTimeout if hurried(timeouts.connect) => Report::Abandoned,
+        Cause::Timeout if hurried(timeouts.attempt.min(timeouts.idle)) => CallReport::Abandoned,
+        Cause::ConnectTimeout if hurried(timeouts.connect) => CallReport::Abandoned,
         // The host is there, and would give the same reply again.
-        Cause::BadReply => Report::Answered,
+        Cause::BadReply => CallReport::Answered,
         Cause::Dns | Cause::Connect | Cause::ConnectTimeout | Cause::Tls | Cause::Reset | Cause::Timeout => {
-            Report::Failed { overloaded: false }
+            CallReport::Failed { overloaded: false }
         }
         Cause::EgressDenied
         | Cause::Forbidden
         | Cause::Refused
         | Cause::Local
         | Cause::Caller
-        | Cause::SlowCaller => Report::Nothing,
+        | Cause::SlowCaller => CallReport::Nothing,
     }
 }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Attempt, Call, RunResult, Target};
+use super::{Attempt, RunResult, Target};
+use crate::call::Call;
 use crate::config::Policy;
 use crate::policy::request::{Progress, Purpose, RunLimits};
 use crate::policy::{Outcome, Priority};
-use crate::telemetry::Account;
+use crate::telemetry::RequestTrace;
 use crate::transport::Cause;
 
 /// The limits that a caller asked for, which can only tighten the policy's.
@@ -38,7 +39,7 @@ impl Overrides {
 pub struct RequestContext<'a> {
     pub target: &'a Target,
     pub call: &'a Call,
-    pub account: &'a Account,
+    pub trace: &'a RequestTrace,
     pub overrides: Overrides,
     pub began: Instant,
     /// A stale copy can answer if every upstream fails.
@@ -48,11 +49,11 @@ pub struct RequestContext<'a> {
 }
 
 impl<'a> RequestContext<'a> {
-    pub fn new(target: &'a Target, call: &'a Call, account: &'a Account, overrides: Overrides) -> Self {
+    pub fn new(target: &'a Target, call: &'a Call, trace: &'a RequestTrace, overrides: Overrides) -> Self {
         Self {
             target,
             call,
-            account,
+            trace,
             overrides,
             began: Instant::now(),
             has_stale_copy: false,

@@ -6,16 +6,17 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::gate::{GateHandle, Refusal, now};
+use super::gate::{DenialReason, GateHandle, now};
 use super::observer::{Event, Observer};
-use super::{Call, Engine, Journal, RunResult, Target};
+use super::{Engine, Journal, RunResult, Target};
+use crate::call::Call;
 use crate::policy::caution::{Advice, Line};
 use crate::policy::class::Class;
 use crate::policy::identity::Identity;
 use crate::policy::request::{Progress, RunLimits, Step};
 use crate::policy::write::RepeatSafety;
 use crate::policy::{Outcome, WaitCause, WaitSource};
-use crate::telemetry::{Account, AttemptKind};
+use crate::telemetry::{AttemptKind, RequestTrace};
 use crate::transport::{Cause, Transport};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -23,9 +24,9 @@ const AWAITED: WaitCause =
     WaitCause { source: WaitSource::Circuit, detail: "a sign that the host takes writes again" };
 
 /// The one write that may probe, and be tried.
-struct Turn<'a>(&'a GateHandle, Line);
+struct TrialGuard<'a>(&'a GateHandle, Line);
 
-impl Drop for Turn<'_> {
+impl Drop for TrialGuard<'_> {
     fn drop(&mut self) {
         self.0.caution(|caution| caution.end_turn(self.1));
     }
@@ -39,7 +40,7 @@ impl<T: Transport> Engine<T> {
         limits: RunLimits,
         progress: &mut Progress,
         journal: &mut impl Journal,
-        account: &Account,
+        trace: &RequestTrace,
     ) -> RunResult<T::Body> {
         let (policy, gate, who) = (&target.route.policy, &target.gate, call.identity(&target.route));
         let is_at_risk = call.repeat_safety(policy, progress) == RepeatSafety::Never
@@ -47,13 +48,13 @@ impl<T: Transport> Engine<T> {
             && policy.verify.is_none()
             && !progress.write.is_in_doubt();
         let turn = match is_at_risk {
-            true => self.await_turn(target, &who, limits.deadline.into(), account).await,
+            true => self.await_turn(target, &who, limits.deadline.into(), trace).await,
             false => Ok(None),
         };
         let turn = match turn {
             Ok(turn) => turn,
             Err(wait) => {
-                let (refusal, retry_after) = (Some(Refusal::CannotWait(AWAITED)), Some(wait));
+                let (refusal, retry_after) = (Some(DenialReason::CannotWait(AWAITED)), Some(wait));
                 return RunResult {
                     refusal,
                     retry_after,
@@ -63,12 +64,12 @@ impl<T: Transport> Engine<T> {
             }
         };
         let began = now();
-        let result = self.run(target, call, limits, progress, journal, account).await;
+        let result = self.run(target, call, limits, progress, journal, trace).await;
         let is_down = match &result.failure {
             Some(failure) => matches!(failure.cause, Cause::Timeout | Cause::Reset),
             None => result.reply.as_ref().is_some_and(|reply| is_unavailable(reply.status())),
         };
-        let tried_in = turn.as_ref().map(|Turn(_, line)| *line);
+        let tried_in = turn.as_ref().map(|TrialGuard(_, line)| *line);
         if is_at_risk && result.outcome == Outcome::Unknown && (is_down || tried_in.is_some()) {
             gate.caution(|caution| caution.record_doubt(&who, tried_in, now()));
         } else if matches!(result.outcome, Outcome::Success | Outcome::Permanent)
@@ -87,18 +88,18 @@ impl<T: Transport> Engine<T> {
         target: &'a Target,
         who: &Identity,
         deadline: Instant,
-        account: &Account,
-    ) -> Result<Option<Turn<'a>>, Duration> {
+        trace: &RequestTrace,
+    ) -> Result<Option<TrialGuard<'a>>, Duration> {
         let (gate, hold) = (&target.gate, target.upstream.gate.circuit.breaker.hold);
         loop {
             let line = match gate.caution(|caution| caution.advise(who, now())) {
                 Advice::Send => return Ok(None),
                 Advice::Wait(line) => line,
                 Advice::Probe(line) => {
-                    let turn = Turn(gate, line);
+                    let turn = TrialGuard(gate, line);
                     // No probe goes into a wait that the upstream has named.
                     let has_failed =
-                        gate.status().pause.is_none() && !self.knock(target, deadline, account).await;
+                        gate.status().pause.is_none() && !self.knock(target, deadline, trace).await;
                     if gate.caution(|caution| caution.record_probe(line, has_failed, now())) {
                         return Ok(Some(turn));
                     }
@@ -111,14 +112,14 @@ impl<T: Transport> Engine<T> {
             {
                 return Err(gate.caution(|caution| caution.send_away(line, now())));
             }
-            account.wait_for(&target.metrics, || AWAITED, pin!(sleep(LOOK_AGAIN))).await;
+            trace.wait_for(&target.metrics, || AWAITED, pin!(sleep(LOOK_AGAIN))).await;
         }
     }
 
     /// Sends `OPTIONS /` with no credentials, which no server takes for a write. False if the host is out of service.
-    async fn knock(&self, target: &Target, deadline: Instant, account: &Account) -> bool {
+    async fn knock(&self, target: &Target, deadline: Instant, trace: &RequestTrace) -> bool {
         let call = Call { method: Method::OPTIONS, ..Call::default() };
-        let mut observer = Observer::new(target, &call, account, &self.rng);
+        let mut observer = Observer::new(target, &call, trace, &self.rng);
         observer.record(Event::AttemptStarted { kind: AttemptKind::Probe, number: 1, at: Instant::now() });
         let exchange = async {
             let connection = self.connect(target, &call, deadline).await.ok()?;

@@ -8,9 +8,10 @@ use http::{HeaderValue, Response};
 use tokio::time::{Instant, timeout_at};
 
 use super::timeout::within;
-use super::{Call, Engine, Target};
+use super::{Engine, Target};
 use crate::auth::{Token, authorize};
-use crate::telemetry::{AttemptSpan, Trace};
+use crate::call::Call;
+use crate::telemetry::{AttemptSpan, RequestSpan};
 use crate::transport::{BodyError, Cause, Failure, Position, SendError, Transport, UploadProgress};
 
 /// How many connections one attempt tries, if each has closed before it takes the request.
@@ -32,7 +33,7 @@ pub(super) struct Additions<'a> {
     /// An idempotency key that retryd made.
     pub key: Option<&'a HeaderValue>,
     pub token: Option<&'a Arc<Token>>,
-    pub span: Option<(&'a Trace, &'a AttemptSpan)>,
+    pub span: Option<(&'a RequestSpan, &'a AttemptSpan)>,
 }
 
 impl<T: Transport> Engine<T> {
@@ -64,7 +65,7 @@ impl<T: Transport> Engine<T> {
         };
         let prepare = || {
             let mut request = call.prepare(target, &current.secrets, key, body)?;
-            span.inspect(|(trace, span)| trace.mark_attempt(span, request.headers_mut()));
+            span.inspect(|(request_span, span)| request_span.mark_attempt(span, request.headers_mut()));
             Ok(request)
         };
         let is_signed = current.secrets.auth.is_some() || !call.signing_secrets.is_empty();

@@ -2,31 +2,48 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderName;
 use http::header::{CONNECTION, CONTENT_LENGTH, TE, UPGRADE};
 
-use super::call::LARGEST_READ_BODY;
-use super::chain::Leg;
 use super::fill::fill;
-use super::{Call, Destinations, Target};
+use super::{Attempt, Destination, Destinations, Target};
 use crate::auth::name_message;
+use crate::call::{Call, LARGEST_READ_BODY};
 use crate::config::{Assignment, Fallback, Field, LONGEST_CHAIN, Piece, Secrets, Template};
+use crate::net::query::{self, Parameter};
 use crate::policy::credentials::{CredentialKind, credential_kind, looks_like_credential};
-use crate::policy::json::Unreadable;
-use crate::policy::mask::secret_segments;
-use crate::policy::query::{self, Parameter};
-use crate::policy::{embedded, splice};
-use crate::telemetry::Account;
+use crate::policy::embedded;
+use crate::policy::request::Progress;
+use crate::telemetry::RequestTrace;
+use crate::text::json::Unreadable;
+use crate::text::mask::secret_segments;
+use crate::text::splice;
+
+/// One upstream's turn.
+#[derive(Clone)]
+pub(super) struct Leg<'a> {
+    pub target: &'a Target,
+    pub call: Cow<'a, Call>,
+    /// How long the leg before this one has to itself.
+    pub after: Option<Duration>,
+    pub is_fallback: bool,
+    /// The changes to the body that are made when its turn comes, with where it is going.
+    pub set: Option<(&'a Destination, Vec<&'a Assignment>)>,
+    pub progress: Progress,
+    /// Present if the attempts are to be kept.
+    pub attempts: Option<Vec<Attempt>>,
+}
 
 pub(super) async fn legs_after<'a>(
     first: &Leg<'a>,
     destinations: &'a Destinations,
-    account: &Account,
+    trace: &RequestTrace,
 ) -> Vec<Leg<'a>> {
     let mut legs = Vec::new();
     let bare = Bare { call: first.call.clone().into_owned(), passed: Vec::new() };
-    add_fallbacks(first, Some(&bare), first.target, destinations, account, &mut legs).await;
+    add_fallbacks(first, Some(&bare), first.target, destinations, trace, &mut legs).await;
     legs
 }
 
@@ -37,7 +54,7 @@ async fn add_fallbacks<'a>(
     bare: Option<&Bare>,
     first: &Target,
     destinations: &'a Destinations,
-    account: &Account,
+    trace: &RequestTrace,
     legs: &mut Vec<Leg<'a>>,
 ) {
     for fallback in &from.target.route.policy.fallback {
@@ -48,9 +65,9 @@ async fn add_fallbacks<'a>(
         match leg_to(fallback, from, bare, destinations).await {
             Ok((leg, bare)) => {
                 legs.push(leg.clone());
-                Box::pin(add_fallbacks(&leg, bare.as_ref(), first, destinations, account, legs)).await;
+                Box::pin(add_fallbacks(&leg, bare.as_ref(), first, destinations, trace, legs)).await;
             }
-            Err(why) => account.record_skipped(&fallback.upstream, why),
+            Err(why) => trace.record_skipped(&fallback.upstream, why),
         }
     }
 }
@@ -75,7 +92,7 @@ async fn leg_to<'a>(
     let mut bare = bare.and_then(|bare| bare.passed_on(from.target, fallback));
     let mut call = redirected(fallback, from.call.clone().into_owned(), from.call.query())
         .ok_or("the request lacks a value for its `path`")?;
-    let (mut target, _) = destination.route(&call).await;
+    let mut target = destination.route(&call).await;
     if !from.target.endpoint.has_origin_of(&target.endpoint) {
         let bare = bare
             .as_mut()
@@ -87,7 +104,7 @@ async fn leg_to<'a>(
         if bare.has_credential_in_body(&fallback.set).await {
             return Err("its body may hold a credential, which `set` does not replace");
         }
-        (target, _) = destination.route(&bare.call).await;
+        target = destination.route(&bare.call).await;
         let kept = bare.call.headers.iter().filter(|(name, _)| {
             describes_content(name)
                 || target.upstream.fallback_headers.contains(name)
@@ -134,7 +151,7 @@ pub(super) async fn change_body(leg: &mut Leg<'_>) -> Result<(), &'static str> {
     call.headers.insert(CONTENT_LENGTH, payload.least_len().into());
     call.payload = payload;
     // A route may test a field that has changed. The origin stays, since the credentials were chosen for it.
-    let (target, _) = destination.route(call).await;
+    let target = destination.route(call).await;
     if target.endpoint.has_origin_of(&leg.target.endpoint) {
         leg.target = target;
     }

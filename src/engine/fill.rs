@@ -5,9 +5,10 @@ use std::cell::LazyCell;
 
 use percent_encoding::{percent_decode_str, percent_encode};
 
-use super::{Call, path_of};
+use crate::call::Call;
 use crate::config::{Piece, Template, URL_COMPONENT};
-use crate::policy::query::only_value;
+use crate::net::path::path_of;
+use crate::net::query::only_value;
 
 /// The path and query, with every value percent-encoded. `None` if a value is missing or could change which
 /// resource is named: a lookup of the wrong one would be taken for an answer.

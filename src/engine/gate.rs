@@ -4,12 +4,19 @@
 //! that lock, so a permit cannot be lost between a grant and a hang-up.
 
 mod endpoints;
+mod feedback;
 mod lane;
 mod line;
 mod permit;
 mod sharing;
 mod state;
+mod status;
 mod ticket;
+
+pub use feedback::CallReport;
+pub use permit::Permit;
+pub use sharing::{PauseChange, PauseNotice, PauseOutbox};
+pub use status::{GateStatus, LaneStatus, Recoveries};
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -19,8 +26,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout_at;
 
-use super::hosts::Recoveries;
-use super::status::GateStatus;
+use self::lane::Lane;
+use self::line::{Candidate, Line, WaiterId};
+use self::state::{Entry, State};
+use self::ticket::Answer;
 use crate::config::GateSettings;
 use crate::policy::breaker::{Breaker, BreakerSettings, CircuitState, OutageStatus};
 use crate::policy::budget::Price;
@@ -28,13 +37,7 @@ use crate::policy::caution::Caution;
 use crate::policy::delay::{FailedAttempts, Outlook};
 use crate::policy::{Named, WaitCause};
 use crate::telemetry::CircuitMetrics;
-use lane::Lane;
-use line::{Candidate, Line, Place};
-pub use permit::{Permit, Report};
-pub use sharing::{PauseChange, PauseNotice, PauseOutbox};
-use state::{Entry, State};
-use ticket::Answer;
-pub use ticket::{Denial, Refusal, RequestKey, Ticket};
+pub use ticket::{Denial, DenialReason, Ticket};
 
 /// Tokio's clock, which tests and simulations can pause.
 pub fn now() -> Instant {
@@ -62,12 +65,6 @@ pub struct Gate {
     timer_moved: Notify,
     watcher: Watcher,
     outbox: PauseOutbox,
-}
-
-pub struct LaneStatus {
-    pub upstream: String,
-    pub in_flight: u32,
-    pub waiting: usize,
 }
 
 impl Gate {
@@ -326,7 +323,7 @@ fn costs_credit(price: Price) -> Result<bool, Denial> {
 struct Waiting<'a> {
     handle: &'a GateHandle,
     ticket: Ticket,
-    place: Place,
+    place: WaiterId,
     answer: oneshot::Receiver<Answer>,
 }
 

@@ -1,16 +1,14 @@
 //! The gates of an upstream with `hosts`: one for each host, made on first use and dropped when idle.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::gate::{Gate, GateHandle, PauseOutbox, Watcher, now};
-use super::status::GateStatus;
+use super::gate::{Gate, GateHandle, GateStatus, PauseOutbox, Recoveries, Watcher, now};
 use crate::config::GateSettings;
-use crate::policy::MOST_SCOPES;
-use crate::policy::digest::Digest;
+use crate::text::digest::Digest;
 
 /// Longer than the default `circuit.max_probe_interval` by far, so a host that has work waiting is never idle.
 const IDLE: Duration = Duration::from_secs(300);
@@ -19,24 +17,6 @@ const EVICTION_CHOICES: usize = 16;
 /// About 8 MB. Beyond this, the waits of evicted hosts share [`SHARED_WAITS`] entries, each of which has the longest.
 const MOST_WAITS: usize = 200_000;
 const SHARED_WAITS: u64 = 1 << 16;
-
-/// The hosts that have come back from an outage, until the queue has heard of it.
-#[derive(Default)]
-pub struct Recoveries(Mutex<BTreeSet<String>>);
-
-impl Recoveries {
-    /// If there is no room, the host's deliveries go at their usual time.
-    pub fn add(&self, host: &str) {
-        let mut hosts = self.0.lock();
-        if hosts.len() < MOST_SCOPES {
-            hosts.insert(host.to_owned());
-        }
-    }
-
-    pub fn pop(&self) -> Option<String> {
-        self.0.lock().pop_first()
-    }
-}
 
 struct Entry {
     gate: GateHandle,

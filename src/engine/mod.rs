@@ -3,19 +3,19 @@
 //! The engine is deterministic. It uses tokio's clock and the wall clock and random numbers that it is
 //! given, and no threads or hash order, so a seed replays a run exactly.
 
-mod call;
 mod chain;
 mod classify;
 mod context;
 mod delivery;
+mod destination;
 mod exchange;
 mod fallback;
 mod fill;
 mod gate;
 mod hosts;
-mod inspect;
 mod journal;
 mod observer;
+mod outgoing;
 mod pacing;
 mod probe;
 mod registry;
@@ -30,6 +30,15 @@ mod verify;
 #[cfg(test)]
 pub mod tests;
 
+pub use context::{History, Overrides, RequestContext, Served};
+pub use destination::{Destination, Destinations, RouteMatch};
+pub use fill::fill;
+pub use gate::{DenialReason, GateStatus, PauseChange, PauseNotice};
+pub use journal::{Attempt, Journal};
+pub use registry::Registry;
+pub use reply::{Reply, ReplyBody};
+pub use target::Target;
+
 use std::cell::RefCell;
 use std::time::{Duration, SystemTime};
 
@@ -37,21 +46,11 @@ use http::HeaderValue;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-pub use call::{Call, has_dot_segment, path_of};
-pub use context::{History, Overrides, RequestContext, Served};
-#[cfg(any(test, fuzzing))]
-pub use fill::fill;
-pub use gate::{PauseChange, PauseNotice, Refusal};
-pub use journal::{Attempt, Journal};
-pub use registry::Registry;
-pub use reply::{Reply, ReplyBody};
-pub use status::{Availability, GateStatus};
-pub use target::{Destination, Destinations, Target};
-
+use crate::call::Call;
 use crate::policy::Outcome;
 use crate::policy::request::{Now, Progress, RunLimits};
 use crate::policy::write::WriteState;
-use crate::telemetry::Account;
+use crate::telemetry::RequestTrace;
 use crate::transport::{Failure, Transport};
 
 pub type WallClock = Box<dyn Fn() -> SystemTime>;
@@ -72,7 +71,7 @@ pub struct RunResult<B> {
     /// When another try would be worthwhile, if that is known.
     pub retry_after: Option<Duration>,
     /// Why the gate turned it away, if that is how it ended.
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<DenialReason>,
     /// The outcome is unknown only because no lookup was answered.
     pub is_lookup_pending: bool,
     /// It ended with a 401 that may be its token's fault, and not its own.
@@ -111,9 +110,9 @@ impl<T: Transport> Engine<T> {
         limits: RunLimits,
         progress: &mut Progress,
         journal: &mut impl Journal,
-        account: &Account,
+        trace: &RequestTrace,
     ) -> RunResult<T::Body> {
-        run::Run::new(self, target, call, limits, progress, journal, account).await.run_to_end().await
+        run::Run::new(self, target, call, limits, progress, journal, trace).await.run_to_end().await
     }
 
     /// Fails with the reason, if the target's address is known to be one that it may not have.
@@ -128,8 +127,9 @@ impl<T: Transport> Engine<T> {
     pub fn wall_time(&self) -> SystemTime {
         (self.wall_clock)()
     }
+}
 
-    fn new_uuid(&self) -> String {
-        uuid::Builder::from_random_bytes(self.rng.borrow_mut().random()).into_uuid().to_string()
-    }
+/// From the given generator, so that a seed replays it.
+pub fn new_uuid(rng: &mut StdRng) -> String {
+    uuid::Builder::from_random_bytes(rng.random()).into_uuid().to_string()
 }

@@ -1,4 +1,4 @@
-//! Turns the attempts of one run into metrics, log lines and entries in the request's account, including the
+//! Turns the attempts of one run into metrics, log lines and entries in the request's trace, including the
 //! attempt that a hang-up cuts short.
 
 use std::cell::RefCell;
@@ -8,12 +8,13 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::time::Instant;
 
-use super::{Call, Target};
+use super::Target;
+use crate::call::Call;
 use crate::policy::Outcome;
 use crate::policy::class::Class;
 use crate::policy::request::Step;
 use crate::telemetry::{
-    Account, Activity, AttemptKind, AttemptLine, AttemptRecord, AttemptSpan, CallResult, Trace,
+    Activity, AttemptKind, AttemptLine, AttemptRecord, AttemptSpan, CallResult, RequestSpan, RequestTrace,
 };
 use crate::transport::Failure;
 
@@ -52,15 +53,20 @@ struct PendingLine {
 pub struct Observer<'a> {
     target: &'a Target,
     call: &'a Call,
-    pub account: &'a Account,
+    pub trace: &'a RequestTrace,
     rng: &'a RefCell<StdRng>,
     under_way: Option<UnderWay>,
     pending: Option<PendingLine>,
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(target: &'a Target, call: &'a Call, account: &'a Account, rng: &'a RefCell<StdRng>) -> Self {
-        Self { target, call, account, rng, under_way: None, pending: None }
+    pub fn new(
+        target: &'a Target,
+        call: &'a Call,
+        trace: &'a RequestTrace,
+        rng: &'a RefCell<StdRng>,
+    ) -> Self {
+        Self { target, call, trace, rng, under_way: None, pending: None }
     }
 
     pub fn record(&mut self, event: Event<'_>) {
@@ -68,8 +74,12 @@ impl<'a> Observer<'a> {
             Event::AttemptStarted { kind, number, at } => {
                 let (Target { metrics, endpoint, .. }, call) = (self.target, self.call);
                 let span = |_| AttemptSpan::new(metrics, endpoint, &call.method, call.path(), number).into();
-                self.under_way =
-                    Some(UnderWay { kind, number, began: at, span: self.account.trace.as_ref().map(span) });
+                self.under_way = Some(UnderWay {
+                    kind,
+                    number,
+                    began: at,
+                    span: self.trace.request_span.as_ref().map(span),
+                });
             }
             Event::AttemptWithdrawn => self.under_way = None,
             Event::AttemptEnded { class, status, failure, at } => {
@@ -81,8 +91,8 @@ impl<'a> Observer<'a> {
     }
 
     /// The span of the attempt under way, if the request is traced.
-    pub fn span(&self) -> Option<(&Trace, &AttemptSpan)> {
-        self.account.trace.as_deref().zip(self.under_way.as_ref()?.span.as_deref())
+    pub fn span(&self) -> Option<(&RequestSpan, &AttemptSpan)> {
+        self.trace.request_span.as_deref().zip(self.under_way.as_ref()?.span.as_deref())
     }
 
     fn end_attempt(
@@ -95,8 +105,8 @@ impl<'a> Observer<'a> {
         let Some(UnderWay { kind, number, began, span }) = self.under_way.take() else { return };
         let result = CallResult { class, status, cause: failure.map(|failure| failure.cause) };
         self.target.metrics.record_attempt(kind, number, result, began, at);
-        let upstream = self.account.has_fallbacks.get().then(|| self.target.upstream.name.as_str().into());
-        self.account.record(began, at, Activity::Attempt(AttemptRecord { kind, result, upstream, span }));
+        let upstream = self.trace.has_fallbacks.get().then(|| self.target.upstream.name.as_str().into());
+        self.trace.record(began, at, Activity::Attempt(AttemptRecord { kind, result, upstream, span }));
         // A first attempt that succeeds is not worth a line.
         self.pending = (number > 1 || class != Some(Class::Success)).then(|| PendingLine {
             attempt: number,
@@ -117,8 +127,8 @@ impl<'a> Observer<'a> {
             error: line.error.as_deref(),
             class: line.class,
             step,
-            elapsed: self.account.began.elapsed(),
-            request_id: self.account.id(&self.call.headers, || self.rng.borrow_mut().random()),
+            elapsed: self.trace.began.elapsed(),
+            request_id: self.trace.id(&self.call.headers, || self.rng.borrow_mut().random()),
         });
     }
 }

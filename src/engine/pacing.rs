@@ -19,7 +19,7 @@ pub struct CallerRates {
 }
 
 /// Gives a turn back if its caller hangs up before it comes.
-struct Reservation<'a> {
+struct BookedTurn<'a> {
     rates: &'a CallerRates,
     caller: u64,
     unused: Duration,
@@ -47,7 +47,7 @@ impl CallerRates {
             wait
         };
         if !wait.is_zero() {
-            let mut reservation = Reservation { rates: self, caller: caller.share.caller, unused: interval };
+            let mut reservation = BookedTurn { rates: self, caller: caller.share.caller, unused: interval };
             sleep_until(now + wait).await;
             reservation.unused = Duration::ZERO;
         }
@@ -55,7 +55,7 @@ impl CallerRates {
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for BookedTurn<'_> {
     fn drop(&mut self) {
         if let Some((_, due)) = self.rates.due.lock().get_mut(&self.caller) {
             *due = due.checked_sub(self.unused).unwrap_or(*due);

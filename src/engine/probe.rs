@@ -6,14 +6,15 @@ use http::Response;
 use tokio::time::Instant;
 
 use super::exchange::{Additions, TimeLimits};
-use super::gate::{Permit, Report};
+use super::gate::{CallReport, Permit};
 use super::observer::{Event, Observer};
-use super::{Call, Engine, Target};
+use super::{Engine, Target};
 use crate::auth::Token;
+use crate::call::Call;
 use crate::policy::Outcome;
 use crate::policy::class::Class;
 use crate::policy::request::Step;
-use crate::telemetry::{Account, AttemptKind};
+use crate::telemetry::{AttemptKind, RequestTrace};
 use crate::transport::Transport;
 
 impl<T: Transport> Engine<T> {
@@ -25,32 +26,26 @@ impl<T: Transport> Engine<T> {
         mut permit: Box<Permit>,
         token: Option<&Arc<Token>>,
         deadline: Instant,
-        account: &Account,
+        trace: &RequestTrace,
     ) -> bool {
         let (call, at) = (Call { target: path.to_owned(), ..Call::default() }, Instant::now());
-        let mut observer = Observer::new(target, &call, account, &self.rng);
+        let mut observer = Observer::new(target, &call, trace, &self.rng);
         observer.record(Event::AttemptStarted { kind: AttemptKind::Probe, number: 1, at });
         // A caller is waiting behind it, so a probe gets only as long as a connection does.
         let reply_timeout = target.route.policy.timeouts.connect;
         let result = match self.connect(target, &call, deadline).await {
             Ok(connection) => {
-                self.exchange(
-                    connection,
-                    target,
-                    &call,
-                    Additions { key: None, token, span: observer.span() },
-                    TimeLimits { sent: Instant::now(), reply_timeout, deadline },
-                )
-                .await
-                .0
+                let additions = Additions { key: None, token, span: observer.span() };
+                let limits = TimeLimits { sent: Instant::now(), reply_timeout, deadline };
+                self.exchange(connection, target, &call, additions, limits).await.0
             }
             Err(failure) => Err(failure),
         };
         let status = result.as_ref().ok().map(Response::status);
         let class = status.map_or(Class::Transient, |status| Class::of_status(status, Default::default()));
         let (outcome, report) = match class {
-            Class::Transient => (Outcome::CircuitOpen, Report::Failed { overloaded: false }),
-            _ => (Outcome::Success, Report::Answered),
+            Class::Transient => (Outcome::CircuitOpen, CallReport::Failed { overloaded: false }),
+            _ => (Outcome::Success, CallReport::Answered),
         };
         observer.record(Event::AttemptEnded {
             class,

@@ -15,9 +15,12 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::gate::Permit;
 use super::timeout::within;
-use crate::policy::inspect::is_event_stream;
 use crate::telemetry::RouteMetrics;
+use crate::text::body::is_event_stream;
 use crate::transport::BoxError;
+
+/// The most of a reply that is read before the caller gets it, whether to judge it or to keep it.
+pub const READ_AHEAD: usize = 64 * 1024;
 
 /// The body is boxed, because a reply is moved some thirty times on its way out.
 pub type Reply<B> = Response<Box<ReplyBody<B>>>;

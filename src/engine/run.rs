@@ -10,15 +10,16 @@ use std::pin::pin;
 use http::HeaderValue;
 use tokio::time::{Instant, sleep_until};
 
-use super::gate::{Refusal, RequestKey, Ticket};
+use super::gate::{DenialReason, Ticket};
 use super::observer::{Event, Observer};
-use super::reply::Reply;
-use super::{Call, Engine, Journal, RunResult, Target, classify};
+use super::reply::{READ_AHEAD, Reply};
+use super::{Engine, Journal, RunResult, Target, classify, new_uuid};
+use crate::call::{Call, RequestKey};
 use crate::policy::WaitSource;
 use crate::policy::delay::{Delay, FailedAttempts};
 use crate::policy::request::{Progress, Purpose, RequestState, RetryRules, RunLimits, Step};
 use crate::policy::write::{RepeatSafety, WriteState};
-use crate::telemetry::Account;
+use crate::telemetry::RequestTrace;
 use crate::transport::{Failure, Transport};
 
 pub(super) struct Run<'a, T: Transport, J> {
@@ -36,7 +37,7 @@ pub(super) struct Run<'a, T: Transport, J> {
     reply: Option<Reply<T::Body>>,
     /// Why the latest attempt got no reply.
     failure: Option<Failure>,
-    refusal: Option<Refusal>,
+    refusal: Option<DenialReason>,
     /// The latest success whose body broke off. The caller of a write gets it if no repeat does better.
     broken_success: Option<Box<Reply<T::Body>>>,
 }
@@ -49,7 +50,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         limits: RunLimits,
         progress: &'a mut Progress,
         journal: &'a mut J,
-        account: &'a Account,
+        trace: &'a RequestTrace,
     ) -> Self {
         let key = call.key(&target.route).await;
         let (policy, now) = (&target.route.policy, engine.now());
@@ -62,7 +63,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             // A new key says nothing of an attempt that had none, or had one that a restored store never saw.
             && !matches!(progress.write, WriteState::InDoubt { key_first_used: Some(_), .. })
         {
-            progress.generated_key = HeaderValue::try_from(engine.new_uuid()).ok();
+            progress.generated_key = HeaderValue::try_from(new_uuid(&mut engine.rng.borrow_mut())).ok();
         }
         let rules = RetryRules {
             backoff: policy.retry.backoff,
@@ -76,7 +77,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             call,
             state: RequestState::new(limits, rules, progress, now),
             journal,
-            observer: Observer::new(target, call, account, &engine.rng),
+            observer: Observer::new(target, call, trace, &engine.rng),
             key,
             arrived: now.instant.into(),
             has_turn: false,
@@ -120,12 +121,12 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         if let Err(stop) = self.token().await {
             return stop;
         }
-        let (target, account) = (self.target, self.observer.account);
+        let (target, trace) = (self.target, self.observer.trace);
         let answer = {
             let cause = Cell::new(WaitSource::Admission.into());
             let entering =
                 pin!(target.gate.enter(self.ticket(), || self.call.fingerprint(&self.key), &cause));
-            account.wait_for(&target.metrics, || cause.get(), entering).await
+            trace.wait_for(&target.metrics, || cause.get(), entering).await
         };
         self.has_turn = false;
         let permit = match answer {
@@ -139,7 +140,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         let step = match (self.token().await, &target.upstream.gate.circuit.probe_path) {
             (Err(stop), _) => stop,
             (Ok(token), Some(path)) if permit.is_probe() => {
-                let probe = self.engine.probe(target, path, permit, token.as_ref(), self.deadline(), account);
+                let probe = self.engine.probe(target, path, permit, token.as_ref(), self.deadline(), trace);
                 self.has_turn = Box::pin(probe).await;
                 return self.state.on_waited(self.engine.now());
             }
@@ -156,16 +157,16 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
     }
 
     async fn wait(&mut self, delay: Delay, failures: Option<FailedAttempts>) -> Step {
-        let (target, account) = (self.target, self.observer.account);
+        let (target, trace) = (self.target, self.observer.trace);
         let (waiting, resume) =
-            (account.begin_wait(&target.metrics, delay.source.into()), Instant::now() + delay.duration);
+            (trace.begin_wait(&target.metrics, delay.source.into()), Instant::now() + delay.duration);
         self.set_reply_aside().await;
         self.journal.record_waiting(self.state.progress()).await;
         sleep_until(resume).await;
         drop(waiting);
         if let Some(failures) = failures {
             let cause = || WaitSource::Circuit.because("the endpoint to answer another call");
-            account
+            trace
                 .wait_for(&target.metrics, cause, pin!(target.gate.await_recovery(self.ticket(), failures)))
                 .await;
         }
@@ -181,7 +182,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         self.set_reply_aside().await;
         let (key, limits) = (self.state.progress().generated_key.as_ref(), self.state.limits());
         let (finding, found) =
-            self.engine.verify(self.target, self.call, key, limits, settled, self.observer.account).await;
+            self.engine.verify(self.target, self.call, key, limits, settled, self.observer.trace).await;
         if found.is_some() {
             (self.reply, self.failure) = (found, None);
         }
@@ -192,7 +193,7 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
     async fn set_reply_aside(&mut self) {
         let deadline = self.deadline().min(Instant::now() + classify::READING_TIME);
         if let Some(reply) = &mut self.reply
-            && !reply.body_mut().read_ahead(classify::READ_AHEAD, deadline).await
+            && !reply.body_mut().read_ahead(READ_AHEAD, deadline).await
         {
             self.reply = None;
         }

@@ -2,38 +2,11 @@
 
 use std::time::Duration;
 
+use super::gate::GateStatus;
 use super::{Destination, Target};
 use crate::auth::TokenError;
-use crate::policy::breaker::{CircuitState, OutageStatus};
+use crate::policy::admission::Availability;
 use crate::policy::health::FIRST_WINDOW;
-
-/// Whether a request sent now would get a token and pass the circuit. The most available sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Availability {
-    Ready,
-    /// One would, as a probe.
-    Probe,
-    BlockedFor(Duration),
-}
-
-#[derive(Clone)]
-pub struct GateStatus {
-    pub host: String,
-    pub circuit: CircuitState,
-    pub outage: Option<OutageStatus>,
-    pub pause: Option<Duration>,
-    pub in_flight: u32,
-    pub waiting: usize,
-    /// The calls that have failed or been refused since its last good reply.
-    pub failures: u32,
-}
-
-impl GateStatus {
-    pub fn unused(host: &str) -> Self {
-        let (host, circuit) = (host.to_owned(), CircuitState::Closed);
-        Self { host, circuit, outage: None, pause: None, in_flight: 0, waiting: 0, failures: 0 }
-    }
-}
 
 impl Target {
     /// `host` is one of the upstream's `hosts`, or empty.

@@ -5,12 +5,11 @@ use std::time::Duration;
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::classify::READ_AHEAD;
-use super::reply::{Reply, UpstreamBody};
+use super::reply::{READ_AHEAD, Reply, UpstreamBody};
 use crate::config::StreamHold;
 use crate::policy::class::{Class, Verdict};
-use crate::policy::events;
-use crate::policy::inspect::{BodyCopy, DECODED, is_decodable, is_event_stream};
+use crate::text::body::{BodyCopy, DECODED, is_decodable, is_event_stream};
+use crate::text::events;
 
 /// Each look decodes from the start, so after this many, what trickles in is gathered for a moment first.
 const EAGER_LOOKS: usize = 32;

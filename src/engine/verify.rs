@@ -7,12 +7,14 @@ use http::{HeaderMap, HeaderValue};
 use tokio::time::{Instant, sleep_until};
 
 use super::fill::fill;
-use super::{Call, Engine, Reply, Target, classify};
+use super::{Engine, Reply, Target, classify};
+use crate::call::Call;
 use crate::config::Verify;
+use crate::net::query;
 use crate::policy::credentials::{CredentialKind, credential_kind};
 use crate::policy::request::{Finding, Progress, Purpose, RunLimits};
-use crate::policy::{Outcome, WaitSource, query};
-use crate::telemetry::Account;
+use crate::policy::{Outcome, WaitSource};
+use crate::telemetry::RequestTrace;
 use crate::transport::Transport;
 
 /// A finding, with the lookup's reply if that found the write.
@@ -28,7 +30,7 @@ impl<T: Transport> Engine<T> {
         generated_key: Option<&HeaderValue>,
         limits: RunLimits,
         settled: Instant,
-        account: &Account,
+        trace: &RequestTrace,
     ) -> Lookup<T::Body> {
         let (policy, mut write) = (&target.route.policy, write.clone());
         write.headers.extend(generated_key.map(|key| (policy.idempotency.header.clone(), key.clone())));
@@ -45,7 +47,7 @@ impl<T: Transport> Engine<T> {
         };
         loop {
             let is_conclusive = Instant::now() >= settled;
-            let not_before = match self.look_up(verify, target, &lookup, limits, account).await {
+            let not_before = match self.look_up(verify, target, &lookup, limits, trace).await {
                 (finding, reply) if is_conclusive || finding == Finding::Found => return (finding, reply),
                 (Finding::Unavailable { not_before }, _) => not_before,
                 _ => None,
@@ -56,7 +58,7 @@ impl<T: Transport> Engine<T> {
                 return (Finding::Unavailable { not_before }, None);
             }
             let source = if next > settled { WaitSource::RetryAfter } else { WaitSource::Settle };
-            account.wait_for(&target.metrics, || source.into(), pin!(sleep_until(next))).await;
+            trace.wait_for(&target.metrics, || source.into(), pin!(sleep_until(next))).await;
         }
     }
 
@@ -66,12 +68,12 @@ impl<T: Transport> Engine<T> {
         target: &Target,
         lookup: &Call,
         limits: RunLimits,
-        account: &Account,
+        trace: &RequestTrace,
     ) -> Lookup<T::Body> {
         let max_attempts = target.route.policy.retry.max_attempts;
         let limits = RunLimits { purpose: Purpose::Lookup, max_attempts, has_no_fallback: true, ..limits };
         let mut progress = Progress::default();
-        let result = Box::pin(self.run(target, lookup, limits, &mut progress, &mut None, account)).await;
+        let result = Box::pin(self.run(target, lookup, limits, &mut progress, &mut None, trace)).await;
         let answered = matches!(result.outcome, Outcome::Success | Outcome::Permanent);
         let Some(mut reply) = result.reply.filter(|_| answered) else {
             return (Finding::Unavailable { not_before: progress.not_before }, None);

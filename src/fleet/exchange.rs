@@ -13,7 +13,7 @@ use tokio_postgres::types::Type;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Fleet, MEMORY, Standing, connect};
+use super::{Fleet, MEMORY, Membership, connect};
 use crate::config::PostgresSettings;
 use crate::engine::{PauseNotice, Registry};
 
@@ -208,7 +208,7 @@ impl Exchange {
         let unbroken = fleet.holds_lease();
         let mut standing = fleet.standing.lock();
         let since = standing.as_ref().filter(|_| unbroken).map_or(sent, |standing| standing.since);
-        *standing = Some(Standing { renewed: sent, since, upstreams: sharers.into_keys().collect() });
+        *standing = Some(Membership { renewed: sent, since, upstreams: sharers.into_keys().collect() });
         drop(standing);
         fleet.joined.cancel();
         if !unbroken {

@@ -23,7 +23,7 @@ const MEMORY: Duration = Duration::from_secs(3600);
 pub struct Fleet {
     instance: i64,
     lease: Duration,
-    standing: Mutex<Option<Standing>>,
+    standing: Mutex<Option<Membership>>,
     /// Cancelled when the first request for a lease has succeeded or failed.
     joined: CancellationToken,
     /// Upstreams with new work, that the others have yet to hear of.
@@ -33,7 +33,7 @@ pub struct Fleet {
     work_announced: Notify,
 }
 
-struct Standing {
+struct Membership {
     /// When the latest renewal of the lease was sent, and the first of this unbroken series.
     renewed: Instant,
     since: Instant,

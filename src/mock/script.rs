@@ -1,4 +1,4 @@
-//! The mock's script language, and a cursor that plays a script.
+//! The mock's script language, and the steps that a script plays.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use http::StatusCode;
 
 /// What the mock does with one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum ScriptStep {
     Reply { status: StatusCode, retry_after: Option<Duration> },
     Reset,
     Slow(Duration),
@@ -15,18 +15,7 @@ pub enum Step {
     WriteThenHang,
 }
 
-impl Step {
-    /// Whether a write that meets this step takes effect, whatever its caller gets to see.
-    pub fn carries_out_writes(self) -> bool {
-        match self {
-            Self::Reply { status, .. } => status.is_success(),
-            Self::Slow(_) | Self::WriteThenHang => true,
-            Self::Reset | Self::Hang => false,
-        }
-    }
-}
-
-impl std::fmt::Display for Step {
+impl std::fmt::Display for ScriptStep {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {
             Self::Reply { status, retry_after: None } => write!(f, "{}", status.as_u16()),
@@ -41,6 +30,13 @@ impl std::fmt::Display for Step {
     }
 }
 
+const EMPTY: &str = "it is empty";
+const UNKNOWN: &str = "there is no such step";
+const BAD_STATUS: &str = "a status must be from 200 to 599";
+const BAD_DURATION: &str =
+    "a duration must be a number with a unit, such as 500ms or 2s, and at most ten years";
+const BAD_COUNT: &str = "the count after x must be a whole number from 1 to 18446744073709551615";
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "step {position} ({text:?}): {problem}\n\
@@ -50,35 +46,12 @@ impl std::fmt::Display for Step {
 pub struct ScriptError {
     position: usize,
     text: String,
-    problem: Problem,
+    problem: &'static str,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-enum Problem {
-    #[error("it is empty")]
-    Empty,
-    #[error("there is no such step")]
-    Unknown,
-    #[error("a status must be from 200 to 599")]
-    Status,
-    #[error("a duration must be a number with a unit, such as 500ms or 2s, and at most ten years")]
-    Duration,
-    #[error("the count after x must be a whole number from 1 to {}", u64::MAX)]
-    Count,
-}
-
-/// A step with its count, so that `503x1000000000` is as small as `503`.
-#[derive(Clone, Copy, Debug)]
-struct Run {
-    step: Step,
-    count: u64,
-}
-
-/// One or more steps.
+/// One or more steps. Each has its count, so that `503x1000000000` is as small as `503`.
 #[derive(Clone, Debug)]
-pub struct Script {
-    runs: Vec<Run>,
-}
+pub struct Script(Vec<(ScriptStep, u64)>);
 
 impl FromStr for Script {
     type Err = ScriptError;
@@ -87,80 +60,53 @@ impl FromStr for Script {
         let runs = script.split(',').map(str::trim).zip(1..).map(|(text, position)| {
             parse_run(text).map_err(|problem| ScriptError { position, text: text.to_owned(), problem })
         });
-        Ok(Self { runs: runs.collect::<Result<_, _>>()? })
+        Ok(Self(runs.collect::<Result<_, _>>()?))
     }
 }
 
-fn parse_run(text: &str) -> Result<Run, Problem> {
+fn parse_run(text: &str) -> Result<(ScriptStep, u64), &'static str> {
     if text.is_empty() {
-        return Err(Problem::Empty);
+        return Err(EMPTY);
     }
     // No step's name and no unit of time contains an x.
     let (step, count) = text.split_once('x').unwrap_or((text, "1"));
     let step = parse_step(step.trim())?;
-    let count = count.trim().parse().ok().filter(|&count| count > 0).ok_or(Problem::Count)?;
-    Ok(Run { step, count })
+    let count = count.trim().parse().ok().filter(|&count| count > 0).ok_or(BAD_COUNT)?;
+    Ok((step, count))
 }
 
-fn parse_step(text: &str) -> Result<Step, Problem> {
+fn parse_step(text: &str) -> Result<ScriptStep, &'static str> {
     if let Some(delay) = text.strip_prefix("slow:") {
-        return parse_duration(delay).map(Step::Slow);
+        return parse_duration(delay).map(ScriptStep::Slow);
     }
     match text {
-        "reset" => Ok(Step::Reset),
-        "hang" => Ok(Step::Hang),
-        "write-then-hang" => Ok(Step::WriteThenHang),
+        "reset" => Ok(ScriptStep::Reset),
+        "hang" => Ok(ScriptStep::Hang),
+        "write-then-hang" => Ok(ScriptStep::WriteThenHang),
         _ if text.starts_with(|first: char| first.is_ascii_digit()) => parse_reply(text),
-        _ => Err(Problem::Unknown),
+        _ => Err(UNKNOWN),
     }
 }
 
-fn parse_reply(text: &str) -> Result<Step, Problem> {
+fn parse_reply(text: &str) -> Result<ScriptStep, &'static str> {
     let (status, wait) = text.split_once('+').map_or((text, None), |(status, wait)| (status, Some(wait)));
     let status = StatusCode::from_str(status.trim())
         .ok()
         .filter(|status| (200..600).contains(&status.as_u16()))
-        .ok_or(Problem::Status)?;
-    Ok(Step::Reply { status, retry_after: wait.map(parse_duration).transpose()? })
+        .ok_or(BAD_STATUS)?;
+    Ok(ScriptStep::Reply { status, retry_after: wait.map(parse_duration).transpose()? })
 }
 
-fn parse_duration(text: &str) -> Result<Duration, Problem> {
-    crate::config::parse_duration(text.trim()).ok_or(Problem::Duration)
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    crate::config::parse_duration(text.trim()).ok_or(BAD_DURATION)
 }
 
-/// What follows a script's last step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    RepeatLast,
-    StartOver,
-}
-
-/// Hands out a script's steps, without end.
-#[derive(Debug)]
-pub struct Player {
-    script: Script,
-    ending: Ending,
-    run_index: usize,
-    played_in_run: u64,
-}
-
-impl Player {
-    pub fn new(script: Script, ending: Ending) -> Self {
-        Self { script, ending, run_index: 0, played_in_run: 0 }
-    }
-
-    pub fn next_step(&mut self) -> Step {
-        let run = self.script.runs[self.run_index];
-        self.played_in_run += 1;
-        if self.played_in_run == run.count {
-            self.played_in_run = 0;
-            if self.run_index + 1 < self.script.runs.len() {
-                self.run_index += 1;
-            } else if self.ending == Ending::StartOver {
-                self.run_index = 0;
-            }
-        }
-        run.step
+impl Script {
+    /// Its steps without end: from the start again, or else the last one for ever.
+    pub fn play(self, starts_over: bool) -> impl Iterator<Item = ScriptStep> {
+        let last = self.0.last().map(|(step, _)| *step).filter(|_| !starts_over);
+        let steps = self.0.into_iter().flat_map(|(step, count)| (0..count).map(move |_| step));
+        steps.chain(last.into_iter().cycle()).cycle()
     }
 }
 
@@ -170,46 +116,52 @@ mod tests {
 
     use super::*;
 
-    fn play(script: &str, ending: Ending, requests: usize) -> String {
-        let mut player = Player::new(script.parse().unwrap(), ending);
-        (0..requests).map(|_| player.next_step().to_string()).collect::<Vec<_>>().join(",")
+    fn play(script: &str, starts_over: bool, requests: usize) -> String {
+        script
+            .parse::<Script>()
+            .unwrap()
+            .play(starts_over)
+            .take(requests)
+            .map(|step| step.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     #[test]
     fn plays_every_kind_of_step_then_repeats_the_last() {
         assert_eq!(
-            play("503x2, 429+2s,reset,slow:1500msx2,hang,write-then-hang,200", Ending::RepeatLast, 10),
+            play("503x2, 429+2s,reset,slow:1500msx2,hang,write-then-hang,200", false, 10),
             "503,503,429+2s,reset,slow:1s 500ms,slow:1s 500ms,hang,write-then-hang,200,200"
         );
     }
 
     #[test]
     fn starts_over_when_asked() {
-        assert_eq!(play("503,200x2", Ending::StartOver, 7), "503,200,200,503,200,200,503");
+        assert_eq!(play("503,200x2", true, 7), "503,200,200,503,200,200,503");
     }
 
     #[test]
     fn a_huge_count_is_not_expanded() {
-        assert_eq!(play("503x18446744073709551615,200", Ending::RepeatLast, 2), "503,503");
+        assert_eq!(play("503x18446744073709551615,200", false, 2), "503,503");
     }
 
     #[test]
     fn a_bad_step_is_named_with_its_problem() {
         for (text, problem) in [
-            ("", Problem::Empty),
-            ("explode", Problem::Unknown),
-            ("x3", Problem::Unknown),
-            ("reset+2s", Problem::Unknown),
-            ("100", Problem::Status),
-            ("600", Problem::Status),
-            ("50", Problem::Status),
-            ("429+2", Problem::Duration),
-            ("slow:", Problem::Duration),
-            ("slow:11y", Problem::Duration),
-            ("slow:18446744073709551615s 1000ms", Problem::Duration),
-            ("503x", Problem::Count),
-            ("503x0", Problem::Count),
-            ("503x18446744073709551616", Problem::Count),
+            ("", EMPTY),
+            ("explode", UNKNOWN),
+            ("x3", UNKNOWN),
+            ("reset+2s", UNKNOWN),
+            ("100", BAD_STATUS),
+            ("600", BAD_STATUS),
+            ("50", BAD_STATUS),
+            ("429+2", BAD_DURATION),
+            ("slow:", BAD_DURATION),
+            ("slow:11y", BAD_DURATION),
+            ("slow:18446744073709551615s 1000ms", BAD_DURATION),
+            ("503x", BAD_COUNT),
+            ("503x0", BAD_COUNT),
+            ("503x18446744073709551616", BAD_COUNT),
         ] {
             let error = format!("200,{text},200").parse::<Script>().unwrap_err();
             assert_eq!(error, ScriptError { position: 2, text: text.to_owned(), problem });
@@ -219,8 +171,8 @@ mod tests {
     proptest! {
         #[test]
         fn no_script_panics(text in "(503|slow:|reset|[0-9]{1,20}|ms|[x+,s. é]){0,8}") {
-            if let Ok(script) = text.parse() {
-                Player::new(script, Ending::StartOver).next_step();
+            if let Ok(script) = text.parse::<Script>() {
+                prop_assert!(script.play(true).next().is_some());
             }
         }
     }

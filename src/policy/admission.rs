@@ -44,3 +44,12 @@ impl Wait {
         Self { look_again: None, ..Self::for_turn(now, spacing) }
     }
 }
+
+/// Whether a request sent now would get a token and pass the circuit. The most available sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Availability {
+    Ready,
+    /// One would, as a probe.
+    Probe,
+    BlockedFor(Duration),
+}

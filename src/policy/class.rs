@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use strum::{IntoStaticStr, VariantArray};
-
-use super::inspect::BodyCopy;
-use super::write::FailedReply;
 
 /// Whether another try is worthwhile.
 #[derive(
@@ -64,17 +61,6 @@ pub struct Circumstances {
     pub trusts_bare_503: bool,
     /// From the request's last byte to the reply's head.
     pub took: Duration,
-}
-
-impl Verdict {
-    /// For a reply of which nothing else is known.
-    pub fn of_status(status: StatusCode, wait: Option<Duration>) -> Self {
-        let (headers, body, circumstances) =
-            (&HeaderMap::new(), &BodyCopy::decode(&HeaderMap::new(), &[], true), Circumstances::default());
-        let class = Class::of_status(status, circumstances);
-        let reply = FailedReply { status, headers, body, has_retry_after: wait.is_some() };
-        Self { class, maybe_processed: reply.may_be_carried_out(class, circumstances), wait }
-    }
 }
 
 #[cfg(test)]

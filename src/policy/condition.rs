@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::Value;
 
-use super::inspect::BodyCopy;
-use super::json::{Json, JsonPath};
+use crate::text::body::BodyCopy;
+use crate::text::json::{Json, JsonPath};
 
 #[derive(PartialEq)]
 pub enum Test {

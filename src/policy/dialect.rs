@@ -7,9 +7,9 @@ use http::{HeaderMap, StatusCode};
 use super::allowance::{self, Allowance, AllowanceHeaders};
 use super::class::{Circumstances, Class, Verdict};
 use super::condition::Condition;
-use super::inspect::BodyCopy;
 use super::wait::{self, WaitField};
 use super::write::FailedReply;
+use crate::text::body::BodyCopy;
 
 pub struct Rule {
     pub condition: Condition,

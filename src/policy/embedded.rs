@@ -7,9 +7,8 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use memchr::memmem;
 
 use super::credentials::{CredentialKind, credential_kind, looks_like_credential};
-use super::inspect::decompress;
-use super::json::{Json, Mention, mentions};
-use super::splice::Step;
+use crate::text::body::decompress;
+use crate::text::json::{Json, Mention, PathStep, mentions};
 
 /// The most that is searched of a compressed body.
 const LARGEST_DECODED: usize = 32 << 20;
@@ -23,7 +22,7 @@ pub fn may_hold_credential(
     headers: &HeaderMap,
     body: Option<Cow<'_, [u8]>>,
     is_listed: impl Fn(&str) -> bool,
-    replaced: &[Vec<Step>],
+    replaced: &[Vec<PathStep>],
 ) -> bool {
     let kind =
         headers.get(CONTENT_TYPE).map(|kind| String::from_utf8_lossy(kind.as_bytes()).to_ascii_lowercase());
@@ -74,7 +73,7 @@ impl<F: Fn(&str) -> bool> Search<F> {
             || credential_kind(singular(name)) == Some(CredentialKind::Token)
     }
 
-    fn in_json(&self, text: &[u8], replaced: &[Vec<Step>]) -> bool {
+    fn in_json(&self, text: &[u8], replaced: &[Vec<PathStep>]) -> bool {
         let root = (!replaced.is_empty()).then(|| Json::parse(text).ok()).flatten();
         let values =
             replaced.iter().filter_map(|path| path.iter().try_fold(root?, |node, step| step.child_of(node)));
@@ -124,7 +123,7 @@ mod tests {
     fn a_credential_is_told_from_data_in_each_kind_of_body() {
         let holds = |kind: &str, body: Option<&str>| {
             let headers = HeaderMap::from_iter([(CONTENT_TYPE, kind.parse().unwrap())]);
-            let replaced = [vec![Step::Member("secret".to_owned())]];
+            let replaced = [vec![PathStep::Member("secret".to_owned())]];
             may_hold_credential(
                 &headers,
                 body.map(|body| body.as_bytes().into()),

@@ -1,6 +1,6 @@
 //! What requests have in common, so that trouble with some is not blamed on the rest.
 
-use super::digest::Digest;
+use crate::text::digest::Digest;
 
 /// A path segment longer than this is an id, whatever its characters.
 const LONGEST_NAME: usize = 40;

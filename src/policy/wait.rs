@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderName};
 use jiff::fmt::rfc2822::DateTimeParser;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::inspect::BodyCopy;
-use super::json::JsonPath;
 use super::{FOREVER, seconds};
+use crate::text::body::BodyCopy;
+use crate::text::json::JsonPath;
 
 /// Nobody means a wait of over 31 years, so a larger number in `Retry-After` is a Unix time.
 const EPOCH_FROM: f64 = 1e9;

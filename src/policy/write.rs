@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
 
-use super::class::{Circumstances, Class};
-use super::inspect::BodyCopy;
+use super::class::{Circumstances, Class, Verdict};
+use crate::text::body::BodyCopy;
 
 /// A server that refuses work says so at once. This allows for a distant host and a lost packet.
 const PROMPT_REFUSAL: Duration = Duration::from_secs(2);
@@ -185,5 +185,16 @@ impl WriteState {
 
     pub fn record_new_key(&mut self) {
         *self = Self::from_times(None, self.in_doubt_since());
+    }
+}
+
+impl Verdict {
+    /// For a reply of which nothing else is known.
+    pub fn of_status(status: StatusCode, wait: Option<Duration>) -> Self {
+        let (headers, body, circumstances) =
+            (&HeaderMap::new(), &BodyCopy::decode(&HeaderMap::new(), &[], true), Circumstances::default());
+        let class = Class::of_status(status, circumstances);
+        let reply = FailedReply { status, headers, body, has_retry_after: wait.is_some() };
+        Self { class, maybe_processed: reply.may_be_carried_out(class, circumstances), wait }
     }
 }

@@ -21,10 +21,10 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::either::Either;
 
-use super::caller::{Activity, CallerSocket};
-use super::listen::ConnectionPermit;
+use super::activity::ConnectionActivity;
 use super::problem::Problem;
 use super::record::refuse_unrouted;
+use super::socket::{CallerSocket, ConnectionPermit};
 use super::{Greeted, ListenerInfo, Peer, Proxy, Worker, greet};
 use crate::engine::ReplyBody;
 use crate::transport::{BoxError, HttpBody, LocalExecutor};
@@ -61,7 +61,7 @@ pub async fn serve(
     let is_https = matches!(stream, Either::Right(_));
     let peer = Rc::new(Peer { listener, is_https, certificate, last_host: Default::default() });
 
-    let activity = Arc::new(Mutex::new(Activity::new(!is_http2)));
+    let activity = Arc::new(Mutex::new(ConnectionActivity::new(!is_http2)));
     let socket = TokioIo::new(CallerSocket::new(stream, Arc::clone(&activity), permit));
     let watched = Arc::clone(&activity);
     let service = service_fn(move |mut request: Request<Incoming>| {
@@ -72,8 +72,8 @@ pub async fn serve(
         // The room is made first, so that the future is built in it and not copied there.
         Box::into_pin(Box::write(Box::new_uninit(), async move {
             let mut reply = worker.answer(&mut head, body, &peer, checked).await;
-            if let Some(spelling) = reply.extensions_mut().remove() {
-                busy.0.lock().spell_reply(spelling);
+            if let Some(header_case) = reply.extensions_mut().remove() {
+                busy.0.lock().set_reply_case(header_case);
             }
             Ok::<_, Infallible>(reply.map(|body| Outgoing { body, _busy: busy }))
         }))
@@ -139,7 +139,7 @@ async fn explain(mut socket: CallerSocket, error: &hyper::Error, proxy: &Proxy) 
 async fn supervise<C: Future>(
     mut connection: Pin<&mut C>,
     wind_down: impl Fn(Pin<&mut C>),
-    activity: &Mutex<Activity>,
+    activity: &Mutex<ConnectionActivity>,
     proxy: &Proxy,
 ) -> Option<C::Output> {
     let limits = &proxy.limits;
@@ -175,7 +175,7 @@ async fn supervise<C: Future>(
 }
 
 /// Marks the connection as having a request under way.
-struct Busy(Arc<Mutex<Activity>>);
+struct Busy(Arc<Mutex<ConnectionActivity>>);
 
 impl Drop for Busy {
     fn drop(&mut self) {

@@ -15,27 +15,27 @@ use hyper::upgrade::OnUpgrade;
 
 use super::browser::refuse_pages;
 use super::deliveries::{self, STATUS_ADDRESS};
-use super::headers;
 use super::identify::{has_token, identify};
 use super::problem::Problem;
-use super::record::{Record, refusal, refuse_unrouted};
+use super::record::{RequestRecord, refusal, refuse_unrouted};
 use super::respond::Responder;
 use super::router::{MatchedBy, Routed, Router};
 use super::stale::Slot;
-use super::{Peer, Reply, Worker, tunnel};
+use super::{Peer, Reply, Worker, headers, tunnel};
 use crate::auth;
+use crate::call::Call;
 use crate::config::Mode;
 use crate::dispatch::{Dispatched, Dispatcher};
-use crate::engine::{Call, Destination, RequestContext};
+use crate::engine::{RequestContext, RouteMatch};
+use crate::net::origin::Origin;
 use crate::policy::WaitSource;
-use crate::policy::origin::Origin;
 use crate::telemetry::Ending;
-use crate::transport::{Payload, Spelling};
+use crate::transport::{HeaderCase, Payload};
 
 /// How a request reached its upstream.
 struct WayIn<'a> {
     router: &'a Router,
-    destination: &'a Destination,
+    route: RouteMatch<'a>,
     matched_by: MatchedBy,
     origin: Option<Result<Origin, Problem>>,
     peer: &'a Peer,
@@ -58,13 +58,13 @@ impl From<Incoming> for CallersBody {
 }
 
 impl Worker {
-    /// `checked` holds the spelling of its header names, or why the connection has found it malformed.
+    /// `checked` holds the case of its header names, or why the connection has found it malformed.
     pub(super) async fn answer(
         &self,
         parts: &mut Parts,
         body: Incoming,
         peer: &Peer,
-        checked: Result<Option<Spelling>, &'static str>,
+        checked: Result<Option<HeaderCase>, &'static str>,
     ) -> Reply {
         let mut body = CallersBody::from(body);
         let mut reply = self.route(parts, &mut body, peer, checked).await;
@@ -80,30 +80,30 @@ impl Worker {
         parts: &mut Parts,
         body: &mut CallersBody,
         peer: &Peer,
-        checked: Result<Option<Spelling>, &'static str>,
+        checked: Result<Option<HeaderCase>, &'static str>,
     ) -> Reply {
         let (router, registry) = (&self.proxy.router(), &*self.proxy.registry);
         let (callers, routed) =
             (registry.callers.load(), router.route(parts, &peer.listener, &peer.last_host));
         // Even a request that is refused at the door gets its error in the shape that its SDK reads.
-        let target = routed.as_ref().ok().and_then(|routed| Some(routed.as_ref()?.target));
+        let target = routed.as_ref().ok().and_then(|routed| Some(routed.as_ref()?.route.by_head));
         let refuse = |problem, caller| {
             registry.metrics.record_unrouted();
             refuse_unrouted(registry, problem, Some((parts, peer)), caller, target)
         };
-        let admitted = checked.map_err(Problem::bad_request).and_then(|spelling| {
+        let admitted = checked.map_err(Problem::bad_request).and_then(|header_case| {
             peer.certificate.check(self.proxy.tls.load().as_ref()).map_err(Problem::outdated_certificate)?;
             let caller = identify(&callers, parts, &peer.certificate.names)?;
-            if let Ok(Some(Routed { destination, target, matched_by, .. })) = &routed
+            if let Ok(Some(Routed { destination, route, matched_by, .. })) = &routed
                 && destination.lends_credentials
                 && !(caller.is_some() && has_token(parts))
             {
-                refuse_pages(parts, *matched_by, &target.endpoint.host, peer, &router.allow_origins)?;
+                refuse_pages(parts, *matched_by, &route.by_head.endpoint.host, peer, &router.allow_origins)?;
             }
-            Ok((caller, spelling))
+            Ok((caller, header_case))
         });
         drop(callers);
-        let (caller, spelling) = match admitted {
+        let (caller, header_case) = match admitted {
             Ok(admitted) => admitted,
             Err(problem) => return refuse(problem, None),
         };
@@ -113,7 +113,7 @@ impl Worker {
                 refuse_unrouted(registry, problem, Some((parts, peer)), caller.as_deref(), None)
             });
         }
-        let Routed { destination, target, matched_by, rest, origin } = match routed {
+        let Routed { route, matched_by, rest, origin, .. } = match routed {
             Ok(Some(routed)) => routed,
             Ok(None)
                 if parts.uri.path() == "/metrics" && matches!(parts.method, Method::GET | Method::HEAD) =>
@@ -127,10 +127,10 @@ impl Worker {
         let Parts { method, uri, version, headers, extensions, .. } = parts;
         let (method, headers, upgrade, version) =
             (take(method), take(headers), extensions.remove(), *version);
-        let call = Call { method, target: rest, headers, spelling, caller, ..Call::default() };
+        let call = Call { method, target: rest, headers, header_case, caller, ..Call::default() };
         let (mut record, mut ignored) =
-            (Record::open(&registry.reporter, target, call, peer.is_https), Vec::new());
-        let way_in = WayIn { router, destination, matched_by, origin, peer, uri, version, upgrade };
+            (RequestRecord::open(&registry.reporter, route.by_head, call, peer.is_https), Vec::new());
+        let way_in = WayIn { router, route, matched_by, origin, peer, uri, version, upgrade };
         let forwarded = self.forward(&mut record, body, way_in, &mut ignored).await;
         let (ending, mut reply) =
             forwarded.unwrap_or_else(|problem| refusal(problem, Some(record.target), &record.call.headers));
@@ -145,12 +145,12 @@ impl Worker {
 
     async fn forward<'a>(
         &self,
-        record: &mut Record<'a>,
+        record: &mut RequestRecord<'a>,
         body: &mut CallersBody,
-        WayIn { router, destination, matched_by, origin, peer, uri, version, upgrade }: WayIn<'a>,
+        WayIn { router, route, matched_by, origin, peer, uri, version, upgrade }: WayIn<'a>,
         ignored: &mut Vec<String>,
     ) -> Result<(Ending, Reply), Problem> {
-        let (target, call, account) = (record.target, &mut record.call, &record.account);
+        let (target, call, trace) = (record.target, &mut record.call, &record.trace);
         let policy = &target.route.policy;
         if let Some(caller) = call.caller.as_ref().filter(|caller| !caller.may_call(&target.upstream.name)) {
             let detail = format!("The caller `{}` may not call `{}`.", caller.name, target.upstream.name);
@@ -171,17 +171,16 @@ impl Worker {
         call.payload = match body.unread.take() {
             None => Payload::default(),
             Some(body) => {
-                let mut recorded = Box::pin(self.proxy.spool.record(body, max_body, policy.timeouts.idle));
-                account
+                let mut recorded =
+                    Box::pin(Payload::read(body, &self.proxy.spool, max_body, policy.timeouts.idle));
+                trace
                     .wait_for(&target.metrics, || WaitSource::Body.into(), recorded.as_mut())
                     .await
                     .map_err(|error| Problem::of_body(&error))?
             }
         };
         body.is_read = call.payload.is_kept();
-        // A route that tests the body could not be chosen until now.
-        let (target, unreadable) =
-            if destination.tests_bodies { Box::pin(destination.route(call)).await } else { (target, None) };
+        let (target, unreadable) = route.with_body(call).await;
         ignored.extend(unreadable.map(|why| format!("json tests ({})", why.explanation())));
         let (policy, mode) = (&target.route.policy, mode.unwrap_or(target.route.policy.mode));
         record.target = target;
@@ -196,7 +195,7 @@ impl Worker {
             })?;
         }
         auth::name_message(call, &target.route, rand::random);
-        account.trace.iter().for_each(|trace| trace.mark(&mut call.headers));
+        trace.request_span.iter().for_each(|request_span| request_span.mark(&mut call.headers));
         let host =
             uri.authority().map(|host| host.as_str()).or_else(|| call.headers.get(HOST)?.to_str().ok());
         let responder = Responder { target, request: &call.headers, matched_by, host, peer };
@@ -204,7 +203,7 @@ impl Worker {
         let copy = slot.as_ref().and_then(Slot::copy);
         let request = RequestContext {
             has_stale_copy: copy.is_some(),
-            ..RequestContext::new(target, call, account, overrides)
+            ..RequestContext::new(target, call, trace, overrides)
         };
         if call.caller.is_some() {
             Box::pin(self.await_callers_turn(&request)).await?;
@@ -230,13 +229,13 @@ impl Worker {
     }
 
     async fn await_callers_turn(&self, request: &RequestContext<'_>) -> Result<(), Problem> {
-        let RequestContext { target, call, account, overrides, .. } = request;
+        let RequestContext { target, call, trace, overrides, .. } = request;
         let (Some(caller), policy) = (&call.caller, &target.route.policy) else { return Ok(()) };
         let patience =
             policy.retry.max_wait.min(policy.timeouts.total).min(overrides.timeout.unwrap_or(Duration::MAX));
         let turn = pin!(self.proxy.registry.caller_rates.await_turn(caller, patience));
         let cause = || WaitSource::RateLimit.because("a turn of the caller's rate");
-        account.wait_for(&target.metrics, cause, turn).await.map_err(Problem::over_callers_rate)
+        trace.wait_for(&target.metrics, cause, turn).await.map_err(Problem::over_callers_rate)
     }
 
     async fn metrics(&self) -> Reply {

@@ -7,7 +7,7 @@ use memchr::memchr;
 use smallvec::SmallVec;
 
 use super::request_line::RequestLine;
-use crate::transport::{Spelling, head_lines};
+use crate::transport::{HeaderCase, head_lines};
 
 /// The most room that a connection keeps for its next request's head.
 const KEPT_ROOM: usize = 4096;
@@ -34,7 +34,7 @@ impl RawHead {
 
     /// Restores the target, and looks for a second length. Fails with the reason if the request is malformed.
     /// Either way it is empty afterwards.
-    pub fn finish<B>(&mut self, request: &mut Request<B>) -> Result<Option<Spelling>, &'static str> {
+    pub fn finish<B>(&mut self, request: &mut Request<B>) -> Result<Option<HeaderCase>, &'static str> {
         let Self { mut bytes, line } = std::mem::take(self);
         let unmasked = line.unmask(&bytes, &request.method().clone(), request.uri_mut());
         unmasked.ok_or("The request's target is not a valid URL.")?;
@@ -54,7 +54,7 @@ impl RawHead {
         if is_kept {
             self.bytes = bytes;
         }
-        Ok(Spelling::of(&names))
+        Ok(HeaderCase::of(&names))
     }
 }
 

@@ -5,7 +5,6 @@ use http::header::{
     TRANSFER_ENCODING, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
-
 use smallvec::SmallVec;
 
 use super::problem::Problem;

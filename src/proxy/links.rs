@@ -6,8 +6,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::router::MatchedBy;
 use crate::engine::Target;
-use crate::policy::escapes::{EscapedText, Match, SHORTEST_SECRET};
-use crate::policy::query::{self, Parameter};
+use crate::net::query::{self, Parameter};
+use crate::text::escapes::{EscapedText, Occurrence, SHORTEST_SECRET};
 
 /// A configured value of this length is taken for a credential whatever its name. A version or a date is shorter.
 const SHORTEST_RANDOM_KEY: usize = 16;
@@ -109,7 +109,7 @@ impl Links<'_> {
 
         // A redirect to a sign-in page carries the whole request's URL as one of its values.
         let text = EscapedText::new(url.as_bytes());
-        let is_whole_parameter = |found: &Match| {
+        let is_whole_parameter = |found: &Occurrence| {
             matches!(found.before, Some(b'?' | b'&' | b'#' | b';'))
                 && matches!(found.after, None | Some(b'&' | b'#' | b';' | b'\'' | b'"'))
         };

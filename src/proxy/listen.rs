@@ -1,29 +1,18 @@
 //! Accepts connections and deals them out to the workers.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_local;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::router::ListenerInfo;
+use super::socket::ConnectionPermit;
 use super::{Proxy, Worker, connection};
 use crate::engine::Engine;
-use crate::transport::HttpTransport;
-
-/// Out of descriptors, `accept` fails at once, so trying again without a pause would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-/// The port that a request came in by.
-pub struct ListenerInfo {
-    pub address: SocketAddr,
-    /// Set on an upstream's own port.
-    pub upstream: Option<String>,
-}
+use crate::transport::{HttpTransport, next_connection};
 
 pub struct Listener {
     pub socket: std::net::TcpListener,
@@ -34,12 +23,6 @@ pub struct Arrival {
     stream: std::net::TcpStream,
     listener: Arc<ListenerInfo>,
     permit: ConnectionPermit,
-}
-
-/// Counts a connection against `server.max_connections` and keeps a drain waiting for it.
-pub struct ConnectionPermit {
-    _slot: OwnedSemaphorePermit,
-    _open: TaskTrackerToken,
 }
 
 /// Accepts on every listener until the drain begins. The workers take turns, because left to race for one
@@ -67,22 +50,6 @@ pub fn accept(
         }));
     }
     Ok(())
-}
-
-pub async fn next_connection(socket: &TcpListener) -> TcpStream {
-    let mut warned = false;
-    loop {
-        match socket.accept().await {
-            Ok((stream, _)) => return stream,
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut warned, true) {
-                    tracing::warn!(%error, "cannot accept connections for now");
-                }
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
 }
 
 /// Serves the connections dealt to this thread.

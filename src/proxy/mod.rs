@@ -1,11 +1,11 @@
 //! The callers' side: listeners, routing, header hygiene and replies. Why a retry happens is not known here.
 
+mod activity;
 mod browser;
-mod caller;
 mod certificate;
 mod connection;
 mod deliveries;
-mod error_body;
+mod error_reply;
 mod forward;
 mod handshake;
 mod head;
@@ -19,6 +19,7 @@ mod record;
 mod request_line;
 mod respond;
 mod router;
+mod socket;
 mod stale;
 mod tunnel;
 
@@ -29,8 +30,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use handshake::{Greeted, greet};
-pub use listen::{Listener, ListenerInfo, accept, next_connection, work};
-pub use router::Router;
+pub use listen::{Listener, accept, work};
+pub use router::{ListenerInfo, Router};
 pub use stale::StaleCache;
 
 use crate::config::{ListenerTls, ServerLimits};

@@ -6,8 +6,8 @@ use http::{HeaderMap, HeaderName, Version};
 
 use super::problem::Problem;
 use crate::config::Hosts;
-use crate::engine::{has_dot_segment, path_of};
-use crate::policy::origin::Origin;
+use crate::net::origin::Origin;
+use crate::net::path::{has_dot_segment, path_of};
 
 pub const URL: HeaderName = HeaderName::from_static("retryd-url");
 

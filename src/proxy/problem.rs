@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::StatusCode;
 
-use super::Reply;
-use super::error_body::error_body;
-use crate::engine::{RunResult, Target};
+use crate::engine::RunResult;
 use crate::policy::Outcome;
 use crate::transport::{BodyError, Cause};
 
@@ -17,10 +13,10 @@ const OUTDATED_CERTIFICATE: &str = "tls_protocol_error";
 pub struct Problem {
     pub status: StatusCode,
     /// An error type of RFC 9209.
-    proxy_error: &'static str,
+    pub proxy_error: &'static str,
     pub outcome: Outcome,
     pub detail: String,
-    retry_after: Option<Duration>,
+    pub retry_after: Option<Duration>,
 }
 
 impl Problem {
@@ -118,27 +114,6 @@ impl Problem {
     /// new certificate.
     pub fn ends_connection(&self) -> bool {
         matches!(self.status.as_u16(), 400 | 408) || self.proxy_error == OUTDATED_CERTIFICATE
-    }
-
-    pub fn into_reply(self, target: Option<&Target>, request: &HeaderMap) -> Reply {
-        let (kind, body) = error_body(&self, target.map(|target| &*target.route), request);
-        let mut reply = Reply::new(Bytes::from(body).into());
-        *reply.status_mut() = self.status;
-        let headers = reply.headers_mut();
-        headers.insert(CONTENT_TYPE, kind);
-        if let Ok(status) = format!("retryd; error={}", self.proxy_error).try_into() {
-            headers.insert("proxy-status", status);
-        }
-        headers.extend(match self.status.as_u16() {
-            401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Retryd-Token"))),
-            407 => Some((PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"retryd\""))),
-            _ => None,
-        });
-        if let Some(wait) = self.retry_after {
-            // Rounded up, and whole, because several SDKs fail on a fraction.
-            headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
-        }
-        reply
     }
 }
 

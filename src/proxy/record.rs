@@ -1,4 +1,4 @@
-//! A routed request with its account, which is closed however the request ends.
+//! A routed request with its trace, which is closed however the request ends.
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
@@ -7,53 +7,54 @@ use tokio::time::Instant;
 use super::headers::{self, REQUEST_ID, SERVER_TIMING};
 use super::problem::Problem;
 use super::{Peer, Reply};
+use crate::call::Call;
 use crate::config::Caller;
-use crate::engine::{Call, Registry, Target};
+use crate::engine::{Registry, Target};
 use crate::policy::Outcome;
-use crate::telemetry::{Account, Ending, Reporter, Subject};
+use crate::telemetry::{Ending, Reporter, RequestTrace, Subject};
 
 /// Counts and reports its request when it is dropped, so that one whose caller hung up is covered too.
-pub struct Record<'a> {
+pub struct RequestRecord<'a> {
     reporter: &'a Reporter,
     pub target: &'a Target,
     pub call: Call,
-    pub account: Account,
+    pub trace: RequestTrace,
     is_https: bool,
     ending: Option<(Ending, Instant)>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> RequestRecord<'a> {
     pub fn open(reporter: &'a Reporter, target: &'a Target, call: Call, is_https: bool) -> Self {
-        Self { reporter, target, account: reporter.open(&call.headers), call, is_https, ending: None }
+        Self { reporter, target, trace: reporter.open(&call.headers), call, is_https, ending: None }
     }
 
-    /// Tells the caller its part of the account.
+    /// Tells the caller its part of the trace.
     pub fn finish(&mut self, ending: Ending, reply: &mut Reply) {
         let (now, status) = (Instant::now(), Some(reply.status()));
-        explain(self.reporter, &self.account, &self.call.headers, &ending, reply.headers_mut(), now);
-        if let Some(id) = self.account.known_id() {
+        explain(self.reporter, &self.trace, &self.call.headers, &ending, reply.headers_mut(), now);
+        if let Some(id) = self.trace.known_id() {
             reply.body_mut().belongs_to(id);
         }
         self.ending = Some((Ending { status, ..ending }, now));
     }
 }
 
-impl Drop for Record<'_> {
+impl Drop for RequestRecord<'_> {
     fn drop(&mut self) {
         let hung_up =
-            || (Ending { attempts: self.account.attempts(), ..Outcome::Cancelled.into() }, Instant::now());
+            || (Ending { attempts: self.trace.attempts(), ..Outcome::Cancelled.into() }, Instant::now());
         let (ending, now) = self.ending.take().unwrap_or_else(hung_up);
         let (route, call) = (&*self.target.metrics, &self.call);
-        route.record_request(ending.outcome, self.account.began, now);
+        route.record_request(ending.outcome, self.trace.began, now);
         call.caller_name().inspect(|caller| route.record_named_caller(caller, ending.outcome));
-        let subject = Subject { is_https: self.is_https, ..call.subject(self.target) };
-        self.reporter.close(&self.account, subject, &ending, now);
+        let subject = Subject { is_https: self.is_https, ..self.target.subject(call) };
+        self.reporter.close(&self.trace, subject, &ending, now);
     }
 }
 
 fn explain(
     reporter: &Reporter,
-    account: &Account,
+    trace: &RequestTrace,
     request: &HeaderMap,
     ending: &Ending,
     reply: &mut HeaderMap,
@@ -61,15 +62,15 @@ fn explain(
 ) {
     headers::stamp(reply, ending.outcome, ending.attempts);
     let mut add = |name, text: &str| HeaderValue::try_from(text).map(|value| reply.append(name, value));
-    if reporter.reports(account, ending) {
-        let _ = add(REQUEST_ID, account.id(request, rand::random));
+    if reporter.reports(trace, ending) {
+        let _ = add(REQUEST_ID, trace.id(request, rand::random));
     }
-    if !account.is_plain() {
-        let _ = add(SERVER_TIMING, &account.server_timing(now));
+    if !trace.is_plain() {
+        let _ = add(SERVER_TIMING, &trace.server_timing(now));
     }
     if ending.answered_by.is_some() || !ending.outcome.ended_well() {
         let _ = ending.answered_by.as_ref().map(|upstream| add(headers::UPSTREAM, upstream));
-        let _ = account.skipped().map(|skipped| add(headers::SKIPPED, &skipped));
+        let _ = trace.skipped().map(|skipped| add(headers::SKIPPED, &skipped));
     }
 }
 
@@ -98,7 +99,7 @@ pub fn refuse_unrouted(
 ) -> Reply {
     let (none, reporter) = (HeaderMap::new(), &registry.reporter);
     let headers = request.map_or(&none, |(request, _)| &request.headers);
-    let (account, (ending, mut reply)) = (reporter.open(headers), refusal(problem, target, headers));
+    let (trace, (ending, mut reply)) = (reporter.open(headers), refusal(problem, target, headers));
     let subject = Subject {
         route: None,
         line: request.map(|(request, _)| (&request.method, request.uri.path())),
@@ -107,7 +108,7 @@ pub fn refuse_unrouted(
         caller: caller.map(|caller| caller.name.as_str()),
         host: None,
     };
-    explain(reporter, &account, headers, &ending, reply.headers_mut(), account.began);
-    reporter.close(&account, subject, &ending, account.began);
+    explain(reporter, &trace, headers, &ending, reply.headers_mut(), trace.began);
+    reporter.close(&trace, subject, &ending, trace.began);
     reply
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::HOST;
@@ -10,11 +11,19 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{Method, StatusCode, Version};
 
+use super::named_host;
 use super::problem::Problem;
-use super::{ListenerInfo, named_host};
 use crate::config::AllowedOrigins;
-use crate::engine::{Destination, Destinations, Target, has_dot_segment, path_of};
-use crate::policy::origin::Origin;
+use crate::engine::{Destination, Destinations, RouteMatch};
+use crate::net::origin::Origin;
+use crate::net::path::{has_dot_segment, path_of};
+
+/// The port that a request came in by.
+pub struct ListenerInfo {
+    pub address: SocketAddr,
+    /// Set on an upstream's own port.
+    pub upstream: Option<String>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum MatchedBy {
@@ -27,7 +36,7 @@ pub enum MatchedBy {
 
 pub struct Routed<'a> {
     pub destination: &'a Destination,
-    pub target: &'a Target,
+    pub route: RouteMatch<'a>,
     pub matched_by: MatchedBy,
     /// The path and query below the upstream's base path.
     pub rest: String,
@@ -88,7 +97,7 @@ impl Router {
         check_target(request, target)?;
         let routed_to = |destination: &'a Destination, matched_by, rest: String, origin| Routed {
             destination,
-            target: destination.target_of_head(&request.method, path_of(&rest), &request.headers),
+            route: destination.match_head(&request.method, path_of(&rest), &request.headers),
             matched_by,
             rest,
             origin,
@@ -121,7 +130,7 @@ impl Router {
         {
             let routed = routed(destination, MatchedBy::Host, rest);
             return routed
-                .filter(|routed| routed.target.endpoint.is_named_by(authority))
+                .filter(|routed| routed.route.by_head.endpoint.is_named_by(authority))
                 .map(Some)
                 .ok_or_else(|| self.not_found());
         }

@@ -14,9 +14,10 @@ use tokio::time::Instant;
 
 use super::Reply;
 use super::headers::tokens;
+use crate::call::Call;
 use crate::config::CacheLimits;
-use crate::engine::{Call, Target};
-use crate::policy::inspect::is_stream;
+use crate::engine::Target;
+use crate::text::body::is_stream;
 
 /// Headers that differ between equal requests and cannot name a user. One that ends in `-` stands for all that start so.
 const INCIDENTAL: &str = "traceparent tracestate b3 x-b3- x-datadog- x-amzn-trace-id x-cloud-trace-context uber-trace-id \
@@ -28,7 +29,7 @@ const ENTRY_OVERHEAD: usize = 512;
 const FIELD_OVERHEAD: usize = 160;
 
 /// A collision would show one tenant another's data, so the digest is a cryptographic one.
-type Digest = [u8; 32];
+type CopyKey = [u8; 32];
 
 pub struct Copy {
     pub upstream: String,
@@ -38,7 +39,7 @@ pub struct Copy {
     /// See [`StaleCache::editions`].
     edition: u64,
     varies_on: Vec<HeaderName>,
-    variant: Digest,
+    variant: CopyKey,
 }
 
 impl Copy {
@@ -60,8 +61,8 @@ impl Copy {
 #[derive(Clone)]
 struct Size;
 
-impl Weighter<Digest, Arc<Copy>> for Size {
-    fn weight(&self, _: &Digest, copy: &Arc<Copy>) -> u64 {
+impl Weighter<CopyKey, Arc<Copy>> for Size {
+    fn weight(&self, _: &CopyKey, copy: &Arc<Copy>) -> u64 {
         let fields =
             copy.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
         (ENTRY_OVERHEAD + copy.body.len() + fields.sum::<usize>()) as u64
@@ -69,9 +70,9 @@ impl Weighter<Digest, Arc<Copy>> for Size {
 }
 
 pub struct StaleCache {
-    entries: Arc<Cache<Digest, Arc<Copy>, Size>>,
+    entries: Arc<Cache<CopyKey, Arc<Copy>, Size>>,
     /// A random number for each resource. Forgetting it outdates the copies of all its users at once.
-    editions: Cache<Digest, u64>,
+    editions: Cache<CopyKey, u64>,
     max_body: usize,
 }
 
@@ -119,9 +120,9 @@ impl StaleCache {
 
 pub struct Slot<'a> {
     cache: &'a StaleCache,
-    resource: Digest,
+    resource: CopyKey,
     /// Of the resource and the whole request, since any header may name a user.
-    key: Digest,
+    key: CopyKey,
     call: &'a Call,
     max_age: Duration,
     usable: bool,
@@ -183,18 +184,18 @@ fn varies_on(reply: &HeaderMap) -> Option<Vec<HeaderName>> {
     names.chain(reply.contains_key(CONTENT_ENCODING).then_some(Some(ACCEPT_ENCODING))).collect()
 }
 
-fn variant(names: &[HeaderName], request: &HeaderMap) -> Digest {
+fn variant(names: &[HeaderName], request: &HeaderMap) -> CopyKey {
     let values = |name| request.get_all(name).iter().map(HeaderValue::as_bytes);
     digest(names.iter().flat_map(|name| [name.as_str().as_bytes()].into_iter().chain(values(name))))
 }
 
-fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Digest {
+fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> CopyKey {
     let mut context = Context::new(&SHA256);
     for part in parts {
         context.update(&(part.len() as u64).to_le_bytes());
         context.update(part);
     }
-    let mut digest = Digest::default();
+    let mut digest = CopyKey::default();
     digest.copy_from_slice(context.finish().as_ref());
     digest
 }

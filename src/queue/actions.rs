@@ -7,10 +7,10 @@ use strum::{IntoStaticStr, VariantArray};
 use tokio::time::{Instant, sleep};
 
 use super::Queue;
-use super::edit::Part;
+use super::error::{ActionError, StoreError};
+use super::hold::Hold;
 use super::item::{Item, Millis, Status};
-use super::store::{Amended, Change, Direction, Filter, Hold, Note, Snapshot, StoreError};
-use crate::policy::Named;
+use super::store::{Amended, Change, Direction, Filter, Note, Snapshot};
 
 const BULK_STEP: usize = 200;
 /// How long a person's change waits for an attempt that is under way, and how often it looks.
@@ -24,27 +24,6 @@ pub enum Action {
     /// It did arrive.
     Resolve,
     Discard,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ActionError {
-    #[error("there is no such delivery")]
-    NotFound,
-    #[error("the delivery has changed since you saw it. Look at it again")]
-    Conflict,
-    #[error("that cannot be done to a delivery that is {}", .0.name())]
-    WrongStatus(Status),
-    #[error(
-        "this delivery may already have arrived, so sending it again could make a duplicate. Confirm to go on"
-    )]
-    Unconfirmed,
-    /// With the part of an edit that is at fault, if one is.
-    #[error("{1}")]
-    Invalid(Option<Part>, String),
-    #[error("the body is larger than `delivery.max_body`")]
-    TooLarge,
-    #[error("the queue's store is not available: {0}")]
-    Store(#[from] StoreError),
 }
 
 #[derive(Default, Serialize)]
@@ -61,7 +40,7 @@ pub struct BulkResult {
 
 /// An action, with who asks for it.
 #[derive(Clone)]
-pub struct Deed {
+pub struct ActionRequest {
     pub action: Action,
     /// The risk of a duplicate is accepted.
     pub confirmed: bool,
@@ -70,9 +49,9 @@ pub struct Deed {
 
 impl Queue {
     /// `version`, if given, is the one that the person saw.
-    pub async fn act(&self, id: &str, deed: Deed, version: Option<i64>) -> Result<(), ActionError> {
+    pub async fn act(&self, id: &str, asked: ActionRequest, version: Option<i64>) -> Result<(), ActionError> {
         let (item, now) = (self.store.item(id).await?.ok_or(ActionError::NotFound)?, self.store.now());
-        self.amend(&item, version, move |item| deed.on(item, now).map(Some)).await.map(drop)
+        self.amend(&item, version, move |item| asked.on(item, now).map(Some)).await.map(drop)
     }
 
     pub async fn snapshot(&self) -> Result<Snapshot, StoreError> {
@@ -87,20 +66,20 @@ impl Queue {
     pub async fn act_on_all(
         &self,
         mut filter: Filter,
-        deed: Deed,
+        asked: ActionRequest,
         snapshot: Option<Snapshot>,
     ) -> Result<BulkResult, StoreError> {
         filter.status.get_or_insert(Status::NeedsAttention);
         let direction =
-            if deed.action == Action::Requeue { Direction::OldestFirst } else { Direction::NewestFirst };
+            if asked.action == Action::Requeue { Direction::OldestFirst } else { Direction::NewestFirst };
         let (mut cursor, began) = (None, self.store.now());
         let mut result = BulkResult { conflicts: snapshot.map(|_| 0), ..BulkResult::default() };
         loop {
             let page = self.store.list(filter.clone(), direction, cursor, BULK_STEP).await?;
-            let (seen, deed) =
-                (page.items.iter().map(|(item, _)| (item.number, item.version)).collect(), deed.clone());
+            let (seen, asked) =
+                (page.items.iter().map(|(item, _)| (item.number, item.version)).collect(), asked.clone());
             for amended in
-                self.store.amend(seen, snapshot, move |item, now| deed.on(item, now).map(Some)).await?
+                self.store.amend(seen, snapshot, move |item, now| asked.on(item, now).map(Some)).await?
             {
                 *match (amended, &mut result.conflicts) {
                     (Ok(_), _) => &mut result.changed,
@@ -168,7 +147,7 @@ impl Queue {
     }
 }
 
-impl Deed {
+impl ActionRequest {
     fn on(&self, item: &Item, now: Millis) -> Amended<Change> {
         let restores = self.action == Action::Requeue && item.status == Status::Discarded;
         if !matches!(item.status, Status::Queued | Status::NeedsAttention) && !restores {

@@ -13,7 +13,7 @@ mod tests;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
@@ -21,10 +21,11 @@ use flate2::write::GzEncoder;
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use mime::Mime;
-use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
+use similar::DiffTag;
 
 use crate::policy::credentials::{CredentialKind, credential_kind};
-use crate::policy::inspect::decompress;
+use crate::text::body::decompress;
+use crate::text::diff::diff;
 
 /// The most that a compressed body is expanded to.
 pub const LARGEST_EXPANDED: usize = 4 << 20;
@@ -36,7 +37,7 @@ const HIDDEN: &str = "[redacted";
 pub const OUTDATED_MARK: &str = "[redacted, outdated";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Limit {
+pub enum ViewLimit {
     /// It is not text in the charset that it declares, or in UTF-8 if it declares none.
     Binary,
     /// Only its first [`LARGEST_EXPANDED`] bytes were expanded.
@@ -78,7 +79,7 @@ pub struct Decoded {
     /// Its `Content-Encoding`.
     pub coding: Option<String>,
     expects_json: bool,
-    pub limit: Option<Limit>,
+    pub limit: Option<ViewLimit>,
 }
 
 impl Decoded {
@@ -92,8 +93,8 @@ impl Decoded {
             .map(|_| decompress(headers, body, true, LARGEST_EXPANDED))
         {
             None => (body.clone(), None),
-            Some((plain, Ok(is_whole))) => (plain.into(), (!is_whole).then_some(Limit::ExpandsTooFar)),
-            Some((_, Err(_))) => (Bytes::new(), Some(Limit::Undecodable)),
+            Some((plain, Ok(is_whole))) => (plain.into(), (!is_whole).then_some(ViewLimit::ExpandsTooFar)),
+            Some((_, Err(_))) => (Bytes::new(), Some(ViewLimit::Undecodable)),
         };
         let kind = text(CONTENT_TYPE).and_then(|kind| kind.parse::<Mime>().ok()).unwrap_or(mime::TEXT_PLAIN);
         let declared =
@@ -122,7 +123,7 @@ impl Decoded {
             return Self { format: Format::Form, ..decoded };
         }
         decoded.format = if is_json { Format::Json } else { Format::Text };
-        decoded.limit = limit.or(is_binary(&text, has_errors).then_some(Limit::Binary));
+        decoded.limit = limit.or(is_binary(&text, has_errors).then_some(ViewLimit::Binary));
         if let Cow::Owned(text) = &text {
             decoded.is_reversible = *charset.encode(text).0 == *plain;
             decoded.source = text.clone().into();
@@ -220,8 +221,7 @@ impl Decoded {
             Format::Text | Format::Json => Default::default(),
         };
         let mut parts = Vec::new();
-        let deadline = Some(Instant::now() + MATCHING_TIME);
-        for operation in capture_diff_slices_deadline(Algorithm::Myers, &old_keys, &new_keys, deadline) {
+        for operation in diff(&old_keys, &new_keys, MATCHING_TIME) {
             let (tag, before, after) = operation.as_tag_tuple();
             if tag == DiffTag::Equal {
                 parts.extend(old[before].iter().map(|piece| [piece.gap.1, piece.raw].concat()));

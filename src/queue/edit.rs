@@ -4,30 +4,23 @@ use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use rand::RngExt;
 
 use super::Queue;
-use super::actions::ActionError;
 use super::decoded::misplaced;
+use super::display::RequestView;
+use super::error::{ActionError, EditedPart};
 use super::item::{Item, Status};
-use super::message::{REDACTED, StoredRequest};
-use super::shown::RequestView;
+use super::message::StoredRequest;
+use super::redact::REDACTED;
 use super::store::{Change, Note};
 use crate::config::RESERVED_HEADERS;
-use crate::engine::{Target, has_dot_segment};
-use crate::policy::mask::secret_segments;
-use crate::policy::query::parameters;
+use crate::engine::{Target, new_uuid};
+use crate::net::path::has_dot_segment;
+use crate::net::query::parameters;
 use crate::policy::schedule::Reason;
+use crate::text::mask::secret_segments;
 
 const MOST_HEADERS: usize = 200;
-
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Part {
-    Path,
-    Headers,
-    Body,
-}
 
 #[derive(Clone)]
 pub enum NewBody {
@@ -49,7 +42,7 @@ pub struct Edit {
 /// What saving an edit would come to.
 pub struct Review {
     pub after: RequestView,
-    pub changed: Vec<Part>,
+    pub changed: Vec<EditedPart>,
     /// A value changes that neither view shows.
     pub changes_hidden: bool,
     pub renews_key: bool,
@@ -58,7 +51,7 @@ pub struct Review {
 struct Edited {
     before: StoredRequest,
     after: StoredRequest,
-    changed: Vec<Part>,
+    changed: Vec<EditedPart>,
     /// What the upstream takes for a new request, whether or not it has a key.
     is_new_request: bool,
     /// retryd replaces its idempotency key, under which the upstream would replay its old answer or refuse it.
@@ -72,13 +65,14 @@ impl Queue {
         let Edited { before, after, changed, renews_key, .. } = self.build(&item, edit).await?;
         // Under another content type, the same body has other hidden values.
         let hidden = |request: &StoredRequest| {
+            let body = changed.contains(&EditedPart::Body).then(|| request.decoded());
             let path = secret_segments(request.path())
                 .filter(|(_, is_secret)| *is_secret)
                 .map(|(segment, _)| segment.as_bytes());
             request
                 .secret_parts()
                 .chain(path)
-                .chain(request.decoded().hidden().filter(|_| changed.contains(&Part::Body)))
+                .chain(body.iter().flat_map(|body| body.hidden()))
                 .map(<[u8]>::to_vec)
                 .collect::<Vec<_>>()
         };
@@ -101,11 +95,7 @@ impl Queue {
         let mut new_key = None;
         if renews_key {
             after.call.headers.remove(&target.route.policy.idempotency.header);
-            new_key = uuid::Builder::from_random_bytes(self.rng.lock().random())
-                .into_uuid()
-                .to_string()
-                .try_into()
-                .ok();
+            new_key = new_uuid(&mut self.rng.lock()).try_into().ok();
         }
         let keeps_secret = before.secret_parts().any(|part| after.secret_parts().any(|kept| kept == part));
         let origin = item.origin.clone().filter(|_| keeps_secret).or_else(|| after.origin_at(&target));
@@ -154,21 +144,21 @@ impl Queue {
 
         let mut call = before.call.clone();
         if let Some(path) = &edit.path {
-            call.target = edited_target(path.trim(), &before).map_err(invalid(Part::Path))?;
+            call.target = edited_target(path.trim(), &before).map_err(invalid(EditedPart::Path))?;
         }
         let (body, keeps_coding) = match edit.body {
             None => (before.body.clone(), true),
             Some(NewBody::Bytes(body)) => (body, true),
-            Some(NewBody::View(text)) => before.decoded().edited(&text).map_err(invalid(Part::Body))?,
+            Some(NewBody::View(text)) => before.decoded().edited(&text).map_err(invalid(EditedPart::Body))?,
         };
         if !keeps_coding {
             call.headers.remove(CONTENT_ENCODING);
         }
         call.payload = body.clone().into();
-        let set = edit_headers(&mut call.headers, &edit.headers).map_err(invalid(Part::Headers))?;
-        let target = destination.target(&call);
+        let set = edit_headers(&mut call.headers, &edit.headers).map_err(invalid(EditedPart::Headers))?;
+        let target = destination.route_blocking(&call);
         if let Some(name) = target.route.secrets.replaced_headers().find(|name| set.contains(name)) {
-            return Err(invalid(Part::Headers)(format!(
+            return Err(invalid(EditedPart::Headers)(format!(
                 "the header {name} is set in retryd's configuration. Change it there"
             )));
         }
@@ -186,15 +176,15 @@ impl Queue {
         let (old, new) = (&before.call, &after.call);
         let differs = |name| name != CONTENT_LENGTH && old.headers.get_all(name) != new.headers.get_all(name);
         let parts = [
-            (Part::Path, old.target != new.target),
-            (Part::Headers, old.headers.keys().chain(new.headers.keys()).any(differs)),
-            (Part::Body, before.body != after.body),
+            (EditedPart::Path, old.target != new.target),
+            (EditedPart::Headers, old.headers.keys().chain(new.headers.keys()).any(differs)),
+            (EditedPart::Body, before.body != after.body),
         ];
         let changed: Vec<_> =
             parts.into_iter().filter_map(|(part, differs)| differs.then_some(part)).collect();
         let policy = &target.route.policy;
         let is_key_set_by_hand = differs(&policy.idempotency.header);
-        let is_new_request = is_key_set_by_hand || changed.iter().any(|part| *part != Part::Headers);
+        let is_new_request = is_key_set_by_hand || changed.iter().any(|part| *part != EditedPart::Headers);
         let renews_key = is_new_request && !is_key_set_by_hand && old.has_key(policy, &item.progress);
         Ok(Edited { before, after, changed, is_new_request, renews_key, target: target.clone() })
     }

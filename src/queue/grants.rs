@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use super::Queue;
-use super::store::StoreError;
+use super::error::StoreError;
 
 /// Longer than another instance's refresh can take.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -23,7 +23,7 @@ pub struct GrantLock<'a> {
 impl Queue {
     /// Needs no lock, and so works in a store that cannot be written.
     pub async fn read_grant<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&self.sealer.open(name, &self.store.grant(name.to_owned()).await.ok()??)?).ok()
+        serde_json::from_slice(&self.sealer.open(name, &self.store.grant(name).await.ok()??)?).ok()
     }
 
     pub async fn lock_grant(&self, name: String) -> Result<GrantLock<'_>, StoreError> {
@@ -47,7 +47,7 @@ impl GrantLock<'_> {
     pub async fn release(self, grant: &impl Serialize) {
         let Self { queue, name, sealed: before } = self;
         let after = queue.sealer.seal(&name, serde_json::to_vec(grant).unwrap_or_default());
-        let store = || queue.store.release_grant(name.clone(), queue.instance, before.clone(), after.clone());
+        let store = || queue.store.release_grant(&name, queue.instance, &before, &after);
         while store().await.is_err_and(|error| error.is_retryable()) {
             sleep(POLL).await;
         }

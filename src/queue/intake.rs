@@ -9,63 +9,28 @@ use http_body_util::BodyExt;
 use mime::Mime;
 use rand::RngExt;
 
-use super::item::{Flow, Item, Notify, Order, Status, millis};
+use super::error::{IntakeError, StoreError};
+use super::item::{DeliveryOptions, Flow, Item, LONGEST_KEY, Notify, Order, Status, millis};
 use super::message::StoredRequest;
 use super::order::FirstTry;
 use super::repeat::Sender;
-use super::store::{Admitted, Claimant, KeyDigests, NewItem, StoreError};
+use super::store::{Admitted, Claimant, KeyDigests, NewItem};
 use super::{INTAKE_BYTES, Queue, order_key};
+use crate::call::Call;
 use crate::config::KeyScope;
-use crate::engine::{Attempt, Call, History, Target};
+use crate::engine::{Attempt, History, Target};
+use crate::net::origin::Origin;
+use crate::net::query;
 use crate::policy::credentials::{CredentialKind, credential_kind};
 use crate::policy::embedded::may_hold_credential;
-use crate::policy::origin::Origin;
-use crate::policy::query;
 
 /// How long a request may wait for its turn to be stored.
 const INTAKE_PATIENCE: Duration = Duration::from_secs(10);
-pub const LONGEST_KEY: usize = 255;
-
-/// What a caller said about a delivery.
-#[derive(Default)]
-pub struct DeliveryOptions {
-    pub key: Option<String>,
-    pub batch: Option<String>,
-    pub order: Option<String>,
-    pub max_age: Option<Duration>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum IntakeError {
-    #[error("a different request was already queued under this key")]
-    KeyReused,
-    #[error(
-        "the same request was already queued under this key with other credentials or by an unnamed caller, and this may be a repeat or another \
-         customer's. Set `tenant` to what tells customers apart, or `delivery.key_scope = \"upstream\"` if keys are unique"
-    )]
-    SenderUnclear,
-    #[error("its order is taken from `{order_by}` (delivery.order_by), but {problem}")]
-    NoOrderKey { order_by: String, problem: &'static str },
-    #[error("the queue is full")]
-    Full,
-    #[error("the queue cannot take it now: {0}")]
-    Store(#[from] StoreError),
-}
 
 impl Queue {
-    /// Returns once the delivery is committed and synced, or with the one that already has its key.
+    /// Returns once the delivery is committed and synced, or with the one that already has its key. A request that holds
+    /// its order key's `turn` is stored ahead of those that came while it was being tried.
     pub async fn accept(
-        &self,
-        target: &Target,
-        call: &Call,
-        options: &DeliveryOptions,
-        earlier: History,
-    ) -> Result<Item, IntakeError> {
-        self.accept_in_turn(None, target, call, options, earlier).await
-    }
-
-    /// A request that holds its order key's `turn` is stored ahead of those that came while it was being tried.
-    pub async fn accept_in_turn(
         &self,
         turn: Option<&FirstTry<'_>>,
         target: &Target,
@@ -97,28 +62,20 @@ impl Queue {
             notify: self.notify_of(target),
             host: call.origin.as_ref().map(Origin::name),
             caller: call.owner().map(str::to_owned),
-            source: None,
             version: 1,
             status: Status::Queued,
-            reason: None,
             path: request.path().to_owned(),
             origin: request.origin_at(target),
             repeatable: policy.idempotency.generate
                 || call.repeat_safety(policy, &progress).holds(progress.write, self.store.time()),
-            edited: false,
             body_size: request.body.len() as i64,
-            reply_size: 0,
             last_status: attempts.last().and_then(|attempt| attempt.status),
             runs: u32::from(!attempts.is_empty()),
-            due_at: None,
             expires_at: now + max_age,
             changed_at: now,
             awaits_host: attempts.last().is_some_and(Attempt::blames_host),
-            owner: None,
-            turn: None,
-            under_way: None,
             progress,
-            damaged: Vec::new(),
+            ..Item::default()
         };
         // It has just failed, so its next run keeps the usual distance.
         let delay = if item.runs > 0 {
@@ -126,7 +83,8 @@ impl Queue {
         } else {
             Duration::ZERO
         };
-        let request = request.seal(&self.sealer, &item.id);
+        // Moved, so that a body is not held beside its encrypted copy while that waits for the store.
+        let request = { request }.seal(&self.sealer, &item.id);
         let item = item.queued(now + millis(delay));
         let new = NewItem { item, has_place: turn.is_some(), claimant, request, attempts };
         let item = admitted(self.store.accept(new, self.max_size).await?)?;
@@ -150,7 +108,7 @@ impl Queue {
         let (notify, destinations) = (target.route.policy.delivery.notify.as_ref()?, self.destinations());
         // A reload may have removed that upstream since the request was routed.
         let receiver = destinations.get(&notify.upstream).map_or(target, |receiver| {
-            receiver.target_of_head(&Method::POST, &notify.path, &HeaderMap::new())
+            receiver.match_head(&Method::POST, &notify.path, &HeaderMap::new()).by_head
         });
         let max_age = millis(receiver.route.policy.delivery.max_age);
         Some(Notify { upstream: notify.upstream.clone(), path: notify.path.clone(), max_age })

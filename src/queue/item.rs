@@ -6,11 +6,13 @@ use http::{HeaderValue, Method};
 use rand::{Rng, RngExt};
 use strum::{IntoStaticStr, VariantArray};
 
+use crate::call::Call;
 use crate::config::OnStuck;
-use crate::engine::Call;
-use crate::policy::origin::Origin;
+use crate::net::origin::Origin;
 use crate::policy::request::Progress;
 use crate::policy::schedule::Reason;
+
+pub const LONGEST_KEY: usize = 255;
 
 /// Milliseconds since 1970, which is how the store keeps time.
 pub type Millis = i64;
@@ -34,11 +36,12 @@ pub fn between(from: Millis, to: Millis) -> Duration {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray, serde::Serialize,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray, serde::Serialize,
 )]
 #[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    #[default]
     Queued,
     Sending,
     Delivered,
@@ -115,7 +118,7 @@ pub struct Notify {
     pub max_age: Millis,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Item {
     /// Orders items by age, and exactly so within an order key. It is also the start of the id, which needs no index of its own.
     pub number: i64,
@@ -238,4 +241,13 @@ impl Item {
         }
         item
     }
+}
+
+/// What a caller said about a delivery.
+#[derive(Default)]
+pub struct DeliveryOptions {
+    pub key: Option<String>,
+    pub batch: Option<String>,
+    pub order: Option<String>,
+    pub max_age: Option<Duration>,
 }

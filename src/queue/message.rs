@@ -9,19 +9,25 @@ use serde::{Deserialize, Serialize};
 use super::decoded::Decoded;
 use super::redact::Redactor;
 use super::seal::Sealer;
-use super::store::SealedRequest;
+use crate::call::Call;
 use crate::config::{Secrets, SigningSecret};
-use crate::engine::{Call, Target};
+use crate::engine::Target;
+use crate::net::origin::Origin;
+use crate::net::query::parameters;
 use crate::policy::credentials::looks_like_credential;
-use crate::policy::inspect::BodyCopy;
-use crate::policy::origin::Origin;
-use crate::policy::query::parameters;
+use crate::text::body::BodyCopy;
 
-pub const REDACTED: &str = "[redacted]";
 const LARGEST_ENCLOSED_BODY: usize = 512 << 10;
 
 /// Names and values. Each byte of a value is one character, so that any header fits in JSON.
 type Fields = Vec<(String, String)>;
+
+#[derive(Clone)]
+pub struct SealedRequest {
+    pub path: String,
+    pub envelope: Vec<u8>,
+    pub body: Bytes,
+}
 
 fn fields_of(headers: &HeaderMap) -> Fields {
     let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();

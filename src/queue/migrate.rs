@@ -24,7 +24,7 @@ impl Queue {
         }
         for (name, sealed) in source.export_grants().await? {
             let resealed = sealer.open(&name, &sealed).map(|plain| self.sealer.seal(&name, plain));
-            self.store.import_grant(name, resealed.unwrap_or_default()).await?;
+            self.store.import_grant(&name, &resealed.unwrap_or_default()).await?;
         }
         let (mut after, mut count) = (-1, 0);
         loop {
@@ -74,7 +74,7 @@ impl Queue {
         )?;
         request.call.caller = item.caller.as_deref().map(|name| Caller::removed(name).into());
         let destinations = self.destinations();
-        let target = destinations.get(&item.upstream)?.target(&request.call);
+        let target = destinations.get(&item.upstream)?.route_blocking(&request.call);
         Some(self.identity(target, &request.call, options.key?.as_bytes(), &request))
     }
 }

@@ -3,13 +3,17 @@
 //! Like the engine it is deterministic, given a store that runs in the calling thread.
 
 mod actions;
+mod browse;
+mod counts;
 mod decoded;
+mod display;
 mod edit;
+mod error;
 mod grants;
+mod hold;
 mod intake;
 mod item;
 mod journal;
-mod memory;
 mod message;
 mod migrate;
 mod notification;
@@ -23,7 +27,6 @@ mod scheduler;
 mod seal;
 mod search;
 mod sessions;
-mod shown;
 mod store;
 mod view;
 mod worker;
@@ -41,17 +44,20 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use tokio::sync::Semaphore;
 
-pub use actions::{Action, ActionError, BulkResult, Deed};
-pub use decoded::{Decoded, LARGEST_EXPANDED, Limit, OUTDATED_MARK, with_outdated_marks};
-pub use edit::{Edit, NewBody, Part, Review};
-pub use intake::{DeliveryOptions, IntakeError, LONGEST_KEY};
-pub use item::{Item, Status};
+pub use actions::{Action, ActionRequest, BulkResult};
+pub use counts::StatusCounts;
+pub use decoded::{Decoded, LARGEST_EXPANDED, OUTDATED_MARK, ViewLimit, with_outdated_marks};
+pub use display::{Content, ReplyView, RequestView};
+pub use edit::{Edit, NewBody, Review};
+pub use error::{ActionError, EditedPart, IntakeError, StoreError};
+pub use hold::Hold;
+pub use item::{DeliveryOptions, Item, LONGEST_KEY, Status};
 pub use order::order_key;
+pub use run::QueueWorker;
 pub use search::Match;
-pub use shown::{Content, ReplyView, RequestView};
-pub use store::{Backlog, Filter, Hold, Snapshot, StoreError, Total, back_up};
-pub use view::{AttemptView, BatchView, BlockerView, Counts, DeliveryView, Event, Listing, Summary, Time};
-pub use worker::{QueueWorker, work};
+pub use store::{Backlog, Filter, Snapshot, Total, back_up};
+pub use view::{AttemptView, BatchView, DeliveryView, Event, Listing, PredecessorView, Summary, Time};
+pub use worker::work;
 
 use crate::config::{QueueSettings, StoreLocation};
 use crate::engine::{Destinations, WallClock};
@@ -60,7 +66,7 @@ use crate::watched::Watched;
 use item::Flow;
 use poller::Waker;
 use seal::Sealer;
-use store::{ReclaimPolicy, Store};
+use store::{ReclaimPolicy, Store, StoreClock};
 
 /// Bytes of bodies that may be on their way into the store at once.
 const INTAKE_BYTES: u32 = 32 << 20;
@@ -93,6 +99,22 @@ impl Queue {
             queue.fleet = Some(Fleet::new(queue.instance, database.lease));
         }
         Ok(queue)
+    }
+
+    /// It touches no file and no thread, for runs on a virtual clock. `settings.store` is not used.
+    pub fn in_memory(
+        settings: &QueueSettings,
+        destinations: Arc<Destinations>,
+        clock: StoreClock,
+        rng: StdRng,
+    ) -> anyhow::Result<Self> {
+        let sealer = Sealer::new("in memory");
+        Ok(Self::new(Store::in_memory(&sealer, clock)?, sealer, settings, destinations, rng))
+    }
+
+    /// What a new process would have: the same store, and nothing else.
+    pub fn restarted(self, settings: &QueueSettings, destinations: Arc<Destinations>, rng: StdRng) -> Self {
+        Self::new(self.store, self.sealer, settings, destinations, rng)
     }
 
     fn new(

@@ -7,17 +7,15 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
+use super::display::Body;
 use super::item::{Item, Status};
-use super::message::{StoredReply, StoredRequest};
+use super::message::{SealedRequest, StoredReply, StoredRequest};
 use super::seal::Sealer;
-use super::shown::Body;
-use super::store::NewItem;
-use crate::engine::Call;
-use crate::policy::request::Progress;
+use crate::call::Call;
 use crate::policy::schedule::Reason;
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct NotificationBody<'a> {
     id: &'a str,
     key: Option<&'a str>,
     batch: Option<&'a str>,
@@ -42,10 +40,10 @@ struct ReportedReply {
 }
 
 /// For an item that has just come to a result, with its latest reply as that is stored.
-pub fn of(result: &Item, sealed_reply: Option<&[u8]>, sealer: &Sealer) -> Option<NewItem> {
+pub fn of(result: &Item, sealed_reply: Option<&[u8]>, sealer: &Sealer) -> Option<(SealedRequest, Item)> {
     let notify = result.notify.as_ref()?;
     let reply = sealed_reply.and_then(|sealed| StoredReply::open(sealed, sealer, &result.id));
-    let report = Report {
+    let report = NotificationBody {
         id: &result.id,
         key: result.key.as_deref(),
         batch: result.batch.as_deref(),
@@ -77,42 +75,21 @@ pub fn of(result: &Item, sealed_reply: Option<&[u8]>, sealer: &Sealer) -> Option
         id: Item::id_of(number, rng.random()),
         upstream: notify.upstream.clone(),
         method: Method::POST,
-        batch: None,
         key: Some(key),
         accepted_at: now,
         max_age: notify.max_age,
-        order: None,
-        notify: None,
-        host: None,
         caller: result.caller.clone(),
         source: Some(result.upstream.clone()),
         version: 1,
         status: Status::Queued,
-        reason: None,
         path: notify.path.clone(),
-        origin: None,
         repeatable: true,
-        edited: false,
         body_size: body.len() as i64,
-        reply_size: 0,
-        last_status: None,
-        runs: 0,
         due_at: Some(now),
         expires_at: now + notify.max_age,
         changed_at: now,
-        awaits_host: false,
-        owner: None,
-        turn: None,
-        under_way: None,
-        progress: Progress::default(),
-        damaged: Vec::new(),
+        ..Item::default()
     };
     let request = StoredRequest { call, body, credentials: Vec::new(), is_body_secret: true };
-    Some(NewItem {
-        request: request.seal(sealer, &item.id),
-        item,
-        has_place: true,
-        claimant: None,
-        attempts: Vec::new(),
-    })
+    Some((request.seal(sealer, &item.id), item))
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use super::error::StoreError;
 use super::item::{Flow, Item};
-use super::store::{FIRST_TRY_VERSION, Sequence, StoreError};
+use super::store::{FIRST_TRY_VERSION, Sequence};
 use super::{DeliveryOptions, IntakeError, LONGEST_KEY, Queue};
+use crate::call::Call;
 use crate::config::OrderBy;
-use crate::engine::{Call, Target};
-use crate::policy::json::{Json, Unreadable};
-use crate::policy::query::only_value;
+use crate::engine::Target;
+use crate::net::query::only_value;
+use crate::text::json::{Json, Unreadable};
 
 /// The request's order key as it is stored. Each caller and each host has its own keys.
 pub async fn order_key(

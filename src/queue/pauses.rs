@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::Queue;
-use super::store::StoreError;
+use super::error::StoreError;
 use crate::engine::{PauseChange, Registry};
 
 const BUFFERED_CHANGES: usize = 16_384;

@@ -11,12 +11,14 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::error::StoreError;
 use super::item::{Flow, between, millis};
-use super::scheduler::{Load, Room, Scheduler};
-use super::store::{BYTES_IN_FLIGHT, Claimed, StoreError};
-use super::worker::QueueWorker;
-use crate::engine::{Availability, Destination};
+use super::run::QueueWorker;
+use super::scheduler::{InFlight, Room, Scheduler};
+use super::store::{BYTES_IN_FLIGHT, Claimed};
+use crate::engine::Destination;
 use crate::policy::MOST_SCOPES;
+use crate::policy::admission::Availability;
 use crate::policy::health::FIRST_WINDOW;
 use crate::policy::share::Share;
 use crate::transport::Transport;
@@ -152,7 +154,7 @@ impl<T: Transport + 'static> Poller<T> {
         Ok(())
     }
 
-    async fn claim(&self, destination: &Destination, limit: Load) -> Result<(), StoreError> {
+    async fn claim(&self, destination: &Destination, limit: InFlight) -> Result<(), StoreError> {
         let (queue, room) = (&self.worker.queue, |host: &str| room_of(destination, host, limit));
         let claims =
             self.scheduler.borrow_mut().plan(queue.store.now(), limit, room, |caller| self.share_of(caller));
@@ -200,15 +202,15 @@ impl<T: Transport + 'static> Poller<T> {
     }
 }
 
-fn limit_of(destination: &Destination) -> Load {
+fn limit_of(destination: &Destination) -> InFlight {
     let concurrency = destination.default.route.policy.delivery.concurrency;
-    Load {
+    InFlight {
         runs: if destination.upstream.hosts.is_some() { RUNS_FOR_HOSTS } else { concurrency },
         bytes: BYTES_IN_FLIGHT,
     }
 }
 
-fn room_of(destination: &Destination, host: &str, limit: Load) -> Room {
+fn room_of(destination: &Destination, host: &str, limit: InFlight) -> Room {
     let concurrency = destination.default.route.policy.delivery.concurrency;
     let Some(window) = destination.window_of(host) else {
         // An upstream's routes may lead to several hosts. While any of them is up, the gate sorts the items.
@@ -230,6 +232,6 @@ fn room_of(destination: &Destination, host: &str, limit: Load) -> Room {
         availability: destination.default.availability(host),
         earned: concurrency.min(window as usize),
         most: concurrency,
-        total: Load { runs: limit.runs * quarters / 4, bytes: limit.bytes * quarters as i64 / 4 },
+        total: InFlight { runs: limit.runs * quarters / 4, bytes: limit.bytes * quarters as i64 / 4 },
     }
 }

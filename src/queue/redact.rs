@@ -3,13 +3,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::COOKIE;
 
-use super::message::REDACTED;
 use crate::auth::Token;
+use crate::call::Call;
 use crate::config::{Secrets, without_scheme};
-use crate::engine::Call;
+use crate::net::query::parameters;
 use crate::policy::credentials::{CredentialKind, credential_kind, looks_like_credential};
-use crate::policy::escapes::{EscapedText, SHORTEST_SECRET};
-use crate::policy::query::parameters;
+use crate::text::escapes::{EscapedText, SHORTEST_SECRET};
+
+pub const REDACTED: &str = "[redacted]";
 
 pub struct Redactor(Vec<Vec<u8>>);
 

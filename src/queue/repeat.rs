@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::message::StoredRequest;
+use crate::call::Call;
 use crate::config::{KeyScope, Route};
-use crate::engine::Call;
+use crate::net::query::parameters;
 use crate::policy::credentials::{CredentialKind, credential_kind};
-use crate::policy::query::parameters;
 
 /// Words in the name of a header that says for whom a shared credential acts, as `Stripe-Account` does.
 const ACCOUNT_WORDS: &str = "account company customer location merchant org organisation organization project realm seller \

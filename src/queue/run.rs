@@ -6,27 +6,43 @@ use std::time::Duration;
 
 use http::StatusCode;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
+use super::Queue;
+use super::error::StoreError;
 use super::item::{Flow, Item, Status, between, millis, millis_at};
 use super::journal::StoreJournal;
 use super::message::{StoredReply, StoredRequest};
 use super::redact::Redactor;
-use super::store::{Change, Claimed, Note, StoreError};
-use super::worker::QueueWorker;
+use super::store::{Change, Claimed, Note};
 use crate::auth::{Token, name_message};
+use crate::call::Call;
 use crate::config::Secrets;
-use crate::engine::{Availability, Call, Overrides, RunResult, Target};
-use crate::policy::inspect::{BodyCopy, DECODED};
+use crate::engine::{Engine, Overrides, Registry, RunResult, Target};
+use crate::policy::admission::Availability;
 use crate::policy::request::{Purpose, RunLimits};
 use crate::policy::schedule::{Next, Reason, RunEnd};
 use crate::policy::write::RepeatSafety;
 use crate::policy::{Named, Outcome, Priority};
-use crate::telemetry::{Account, Ending};
+use crate::telemetry::{Ending, RequestTrace};
+use crate::text::body::{BodyCopy, DECODED};
 use crate::transport::Transport;
 
 const REPLY_READING_TIME: Duration = Duration::from_secs(5);
 const STORE_RETRY: Duration = Duration::from_millis(500);
 const BUSY_CHECK: Duration = Duration::from_millis(20);
+
+/// What the queue's tasks share. They all run on one thread.
+pub struct QueueWorker<T> {
+    pub queue: Arc<Queue>,
+    pub engine: Engine<T>,
+    pub registry: Arc<Registry>,
+    /// Once cancelled nothing is claimed, and runs end as soon as no attempt is under way.
+    pub draining: CancellationToken,
+    /// Holds the runs, so that a drain can wait for them.
+    pub working: TaskTracker,
+}
 
 impl<T: Transport> QueueWorker<T> {
     pub(super) async fn run(&self, Claimed { item, request }: Claimed) {
@@ -41,7 +57,7 @@ impl<T: Transport> QueueWorker<T> {
             (_, None) => Change::to(item.queued(store.now())),
             (Some(mut request), Some(destination)) => {
                 request.call.caller = self.registry.callers.load().owning(item.caller.as_deref());
-                let (target, _) = destination.route(&request.call).await;
+                let target = destination.route(&request.call).await;
                 // For a notification, or what was accepted before its upstream had `auth`.
                 name_message(&mut request.call, &target.route, || item.number as u128);
                 let has_moved = request.call.origin.is_some() != destination.upstream.hosts.is_some()
@@ -87,14 +103,14 @@ impl<T: Transport> QueueWorker<T> {
             ..Overrides::default().limits(policy, Instant::now())
         };
         let (is_busy, mut after) = (Cell::new(false), item.clone());
-        let account = self.registry.reporter.open_run(&item.id, &call.headers);
+        let trace = self.registry.reporter.open_run(&item.id, &call.headers);
         let mut journal = StoreJournal::new(&self.queue, item, &is_busy);
         let is_circuit_open = || target.availability("") != Availability::Ready;
         let was_circuit_open = is_circuit_open();
         let mut result = tokio::select! {
             biased;
             () = self.interruption(item, &is_busy) => RunResult::from(Outcome::Cancelled),
-            result = self.engine.deliver(target, call, limits, &mut after.progress, &mut journal, &account) => result,
+            result = self.engine.deliver(target, call, limits, &mut after.progress, &mut journal, &trace) => result,
         };
 
         let reply = self.seal_reply(&mut result, target, item, call).await;
@@ -127,7 +143,7 @@ impl<T: Transport> QueueWorker<T> {
         let next = schedule.next(end, &mut *self.queue.rng.lock());
         after.runs +=
             u32::from(if let Next::Again { counts, .. } = next { counts } else { end.made_attempt });
-        self.report(&account, target, call, &result, next, last.and_then(|last| last.status));
+        self.report(&trace, target, call, &result, next, last.and_then(|last| last.status));
         let change = match next {
             Next::Again { delay, .. } => Change::to(after.queued(now + millis(delay))),
             Next::Attention(Reason::Forbidden) if let Some(failure) = &result.failure => {
@@ -147,7 +163,7 @@ impl<T: Transport> QueueWorker<T> {
 
     fn report(
         &self,
-        account: &Account,
+        trace: &RequestTrace,
         target: &Target,
         call: &Call,
         result: &RunResult<T::Body>,
@@ -162,17 +178,17 @@ impl<T: Transport> QueueWorker<T> {
         let is_stopped = result.outcome == Outcome::Cancelled;
         let ending = Ending {
             status: status.and_then(|status| status.try_into().ok()),
-            attempts: account.attempts(),
+            attempts: trace.attempts(),
             reason: if is_stopped {
                 Some("deliveries were paused or stopped".to_owned())
             } else {
                 result.reason()
             },
-            delivery: Some(account.id(&call.headers, rand::random).to_owned()),
+            delivery: Some(trace.id(&call.headers, rand::random).to_owned()),
             next: Some(next),
             ..result.outcome.into()
         };
-        self.registry.reporter.close(account, call.subject(target), &ending, Instant::now());
+        self.registry.reporter.close(trace, target.subject(call), &ending, Instant::now());
     }
 
     /// Ends once a drain or a pause has begun, and no attempt is under way.

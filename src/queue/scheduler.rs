@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::item::{Flow, Millis, millis};
 use super::store::Claim;
-use crate::engine::Availability;
+use crate::policy::admission::Availability;
 use crate::policy::share::{Share, Turns};
 
 /// The most deliveries that are claimed in one transaction, and the most flows that are looked at for it.
@@ -21,7 +21,7 @@ const PROBE_GAP: Millis = 100;
 
 /// Runs under way, and the bytes of their large bodies.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Load {
+pub struct InFlight {
     pub runs: usize,
     pub bytes: i64,
 }
@@ -36,20 +36,20 @@ pub struct Room {
     /// up the host's others.
     pub most: usize,
     /// It gets no more once the whole upstream has this much.
-    pub total: Load,
+    pub total: InFlight,
 }
 
 /// When a flow is to be looked at. The number keeps those of one millisecond in order of arrival.
 type Slot = (Millis, u64);
 
 #[derive(Default)]
-struct CallerState {
+struct CallerTurns {
     runs: usize,
     hosts: BTreeMap<Slot, String>,
 }
 
 #[derive(Default)]
-struct HostState {
+struct HostTurns {
     runs: usize,
     probe_gap_ends: Millis,
     /// The callers that wait for one of those runs to end.
@@ -60,11 +60,11 @@ struct HostState {
 pub struct Scheduler {
     slots: BTreeMap<Flow, Slot>,
     filed: u64,
-    callers: BTreeMap<String, CallerState>,
+    callers: BTreeMap<String, CallerTurns>,
     /// Only those with runs under way.
-    hosts: BTreeMap<String, HostState>,
+    hosts: BTreeMap<String, HostTurns>,
     turns: Turns,
-    load: Load,
+    load: InFlight,
 }
 
 impl Scheduler {
@@ -87,7 +87,7 @@ impl Scheduler {
         self.callers.values().filter_map(|caller| Some(caller.hosts.first_key_value()?.0.0)).min()
     }
 
-    pub fn is_below(&self, limit: Load) -> bool {
+    pub fn is_below(&self, limit: InFlight) -> bool {
         self.load.runs < limit.runs
     }
 
@@ -95,7 +95,7 @@ impl Scheduler {
     pub fn plan(
         &mut self,
         now: Millis,
-        limit: Load,
+        limit: InFlight,
         room_of: impl Fn(&str) -> Room,
         share_of: impl Fn(&str) -> Share,
     ) -> Vec<Claim> {
@@ -145,7 +145,7 @@ impl Scheduler {
     }
 
     pub fn start(&mut self, flow: &Flow, share: Share, bytes: i64) {
-        self.load = Load { runs: self.load.runs + 1, bytes: self.load.bytes + bytes };
+        self.load = InFlight { runs: self.load.runs + 1, bytes: self.load.bytes + bytes };
         self.callers.entry(flow.caller.clone()).or_default().runs += 1;
         self.hosts.entry(flow.host.clone()).or_default().runs += 1;
         self.turns.take(share);
@@ -167,7 +167,7 @@ impl Scheduler {
     }
 
     pub fn end(&mut self, flow: &Flow, bytes: i64, now: Millis) {
-        self.load = Load { runs: self.load.runs - 1, bytes: self.load.bytes - bytes };
+        self.load = InFlight { runs: self.load.runs - 1, bytes: self.load.bytes - bytes };
         self.callers.entry(flow.caller.clone()).and_modify(|caller| caller.runs -= 1);
         self.hosts.entry(flow.host.clone()).and_modify(|host| host.runs -= 1);
         self.unblock(&flow.host, now);

@@ -3,9 +3,9 @@
 use serde::Serialize;
 use unicode_normalization::char::decompose_compatible;
 
+use super::display::{shown_path, shown_query};
 use super::item::Item;
 use super::message::StoredRequest;
-use super::shown::{shown_path, shown_query};
 
 /// The console names a delivery by this much of its id. Fewer digits would match ids by chance.
 const SHORTEST_ID: usize = 8;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Queue;
+use super::error::StoreError;
 use super::item::millis;
-use super::store::StoreError;
 use crate::config::{Operator, Operators};
 
 impl Queue {

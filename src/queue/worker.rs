@@ -7,31 +7,18 @@ use std::time::Duration;
 
 use tokio::task::spawn_local;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
+use super::counts::StatusCounts;
+use super::error::StoreError;
 use super::item::{Status, between, millis};
-use super::store::StoreError;
-use super::view::Counts;
-use super::{Queue, poller};
-use crate::engine::{Engine, Registry};
+use super::poller;
+use super::run::QueueWorker;
 use crate::policy::Named;
 use crate::transport::Transport;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// The rest between two passes over the store in search of damaged rows.
 const SCRUB_REST: Duration = Duration::from_secs(3600);
-
-/// What the queue's tasks share. They all run on one thread.
-pub struct QueueWorker<T> {
-    pub queue: Arc<Queue>,
-    pub engine: Engine<T>,
-    pub registry: Arc<Registry>,
-    /// Once cancelled nothing is claimed, and runs end as soon as no attempt is under way.
-    pub draining: CancellationToken,
-    /// Holds the runs, so that a drain can wait for them.
-    pub working: TaskTracker,
-}
 
 pub async fn work<T: Transport + 'static>(worker: QueueWorker<T>) {
     let (worker, mut measured) = (Rc::new(worker), BTreeSet::new());
@@ -95,7 +82,7 @@ impl<T> QueueWorker<T> {
     /// `known` holds every upstream that has been measured, so that one which empties is set to zero.
     async fn measure(&self, known: &mut BTreeSet<String>) -> Result<(), StoreError> {
         let (store, metrics) = (&self.queue.store, &self.registry.metrics);
-        let mut counts = Counts::by_upstream(&store.totals(None).await?);
+        let mut counts = StatusCounts::by_upstream(&store.totals(None).await?);
         known.extend(self.queue.destinations().keys().chain(counts.keys()).cloned());
         for name in known.iter() {
             counts.entry(name.clone()).or_default();

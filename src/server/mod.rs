@@ -38,7 +38,7 @@ const BLOCKING_THREADS: usize = 16;
 
 pub struct Server {
     proxy: Arc<Proxy>,
-    admin_settings: Arc<ArcSwap<config::Admin>>,
+    admin_settings: Arc<ArcSwap<config::AdminSettings>>,
     sessions: Arc<Sessions>,
     token_store: TokenStore,
     /// As [`Config::ports`] gave them at the start.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Server;
 use crate::config::{Config, ConfigError, Provenance};
-use crate::policy::digest::Digest;
+use crate::text::digest::Digest;
 
 /// Contents are compared, and not times or events, so that a swapped symbolic link is seen like any change.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);

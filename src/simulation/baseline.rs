@@ -7,8 +7,9 @@ use rand::rngs::StdRng;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::instance::Ended;
-use super::model::Model;
-use crate::engine::{Call, Target};
+use super::upstreams::Upstreams;
+use crate::call::Call;
+use crate::engine::Target;
 use crate::policy::Outcome;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::class::{Class, Verdict};
@@ -42,7 +43,7 @@ impl Baseline {
 
     pub(super) async fn call(
         self,
-        model: &Rc<Model>,
+        upstreams: &Rc<Upstreams>,
         target: &Target,
         call: &Call,
         mut rng: StdRng,
@@ -56,7 +57,7 @@ impl Baseline {
             attempts += 1;
             let limit = if repeatable && attempts < most { ATTEMPT_TIMEOUT } else { TOTAL_TIMEOUT };
             let verdict =
-                timeout_at(deadline.min(Instant::now() + limit), attempt(model, target, call)).await;
+                timeout_at(deadline.min(Instant::now() + limit), attempt(upstreams, target, call)).await;
             let verdict = verdict.unwrap_or(no_reply(true));
             let wait =
                 BACKOFF.delay(attempts - 1, Duration::ZERO, &mut rng) + verdict.wait.unwrap_or_default();
@@ -73,9 +74,11 @@ impl Baseline {
     }
 }
 
-async fn attempt(model: &Rc<Model>, target: &Target, call: &Call) -> Verdict {
+async fn attempt(upstreams: &Rc<Upstreams>, target: &Target, call: &Call) -> Verdict {
     let reply = async {
-        model.call(model.connect(&target.route.endpoint, false).await?, &call.method, &call.headers).await
+        upstreams
+            .call(upstreams.connect(&target.route.endpoint, false).await?, &call.method, &call.headers)
+            .await
     };
     match reply.await {
         Ok(reply) => Verdict::of_status(reply.status, reply.retry_after),

@@ -10,30 +10,25 @@ use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::model::Model;
+use super::upstreams::Upstreams;
+use crate::call::Call;
 use crate::config::{Config, Mode, QueueSettings};
 use crate::dispatch::{Dispatched, Dispatcher};
-use crate::engine::{Call, Destinations, Engine, Overrides, Registry, RequestContext, Target};
+use crate::engine::{Destinations, Engine, Overrides, Registry, RequestContext, Target};
 use crate::policy::{FOREVER, Outcome};
-use crate::queue::{Counts, DeliveryOptions, Filter, Queue, QueueWorker, Status, StoreError, Summary, work};
-use crate::telemetry::Account;
+use crate::queue::{
+    DeliveryOptions, Filter, Queue, QueueWorker, Status, StatusCounts, StoreError, Summary, work,
+};
+use crate::telemetry::RequestTrace;
 
 const PAGE: usize = 500;
-
-/// What a process finds at its start.
-pub enum Storage {
-    None,
-    Empty,
-    #[cfg(test)]
-    LeftBy(Box<Queue>),
-}
 
 pub struct Instance {
     pub destinations: Arc<Destinations>,
     #[cfg(test)]
     pub registry: Arc<Registry>,
     pub queue: Option<Arc<Queue>>,
-    engine: Engine<Rc<Model>>,
+    engine: Engine<Rc<Upstreams>>,
     draining: CancellationToken,
     working: TaskTracker,
 }
@@ -46,27 +41,23 @@ pub struct Ended {
 }
 
 impl Instance {
-    /// Its tasks belong to the `LocalSet` that this is called in.
+    /// Its tasks belong to the `LocalSet` that this is called in. It takes over the store of an `earlier` queue.
     pub fn start(
         config: &Config,
-        model: &Rc<Model>,
-        storage: Storage,
+        upstreams: &Rc<Upstreams>,
+        has_queue: bool,
+        earlier: Option<Queue>,
         rng: &mut StdRng,
     ) -> anyhow::Result<Self> {
-        let (registry, clock) = (Arc::new(Registry::new()?), model.clock());
+        let (registry, clock) = (Arc::new(Registry::new()?), upstreams.clock());
         let destinations = Arc::new(registry.bind(&config.upstreams));
         let mut fork = || StdRng::from_rng(rng);
-        let engine = |rng| Engine::new(Rc::clone(model), Box::new(move || clock.wall_time()), rng);
-        let queue = match storage {
-            Storage::None => None,
-            Storage::Empty => {
-                let clock = Arc::new(move || clock.wall_time());
-                Some(Queue::in_memory(&keeping_all()?, Arc::clone(&destinations), clock, fork())?)
-            }
-            #[cfg(test)]
-            Storage::LeftBy(queue) => {
-                Some(queue.restarted(&keeping_all()?, Arc::clone(&destinations), fork()))
-            }
+        let engine = |rng| Engine::new(Rc::clone(upstreams), Box::new(move || clock.wall_time()), rng);
+        let (routes, store_clock) = (Arc::clone(&destinations), Arc::new(move || clock.wall_time()));
+        let queue = match earlier {
+            Some(queue) => Some(queue.restarted(&keeping_all()?, routes, fork())),
+            None if has_queue => Some(Queue::in_memory(&keeping_all()?, routes, store_clock, fork())?),
+            None => None,
         };
         let (queue, draining, working) = (queue.map(Arc::new), CancellationToken::new(), TaskTracker::new());
         if let Some(queue) = &queue {
@@ -100,10 +91,8 @@ impl Instance {
     ) -> Ended {
         let (queue, destinations) = (self.queue.as_deref(), &*self.destinations);
         let dispatcher = Dispatcher { engine: &self.engine, queue, destinations };
-        let account = Account::new(None);
-        match dispatcher
-            .dispatch(&RequestContext::new(target, call, &account, overrides), mode, options)
-            .await
+        let trace = RequestTrace::new(None);
+        match dispatcher.dispatch(&RequestContext::new(target, call, &trace, overrides), mode, options).await
         {
             Ok(Dispatched::Served(served)) => {
                 Ended { outcome: served.result.outcome, attempts: served.attempts }
@@ -116,7 +105,7 @@ impl Instance {
     /// Whether the queue is still trying any delivery.
     pub async fn is_busy(&self) -> Result<bool, StoreError> {
         let Some(queue) = &self.queue else { return Ok(false) };
-        let counts = Counts::by_upstream(&queue.totals(None).await?);
+        let counts = StatusCounts::by_upstream(&queue.totals(None).await?);
         Ok(counts.values().any(|counts| counts.of(Status::Queued) + counts.of(Status::Sending) > 0))
     }
 

@@ -3,19 +3,18 @@
 
 mod baseline;
 mod clock;
-mod fault;
 mod figures;
 mod instance;
-pub mod limiter;
-mod model;
+mod recorder;
 mod run;
 mod scenario;
 mod size;
 mod spread;
+mod tag;
 mod tally;
 mod timeline;
 mod traffic;
-mod trouble;
+mod upstreams;
 pub mod worlds;
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! One scenario under one configuration, from the first caller to the figures.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,16 +14,19 @@ use tokio_util::task::TaskTracker;
 use super::baseline::{Baseline, TOTAL_TIMEOUT};
 use super::clock::{Clock, on_virtual_clock};
 use super::figures::Report;
-use super::instance::{Instance, Storage};
-use super::model::{Model, Sighting, TAG};
+use super::instance::Instance;
+use super::recorder::{Recorder, RequestSummary};
 use super::scenario::Scenario;
 use super::size;
-use super::tally::Tally;
-use super::traffic::{Arrival, Callers};
+use super::tag::TAG;
+use super::tally::FigureRecorder;
+use super::traffic::{Arrival, CallerGroup};
+use super::upstreams::Upstreams;
 use crate::config::{Config, Mode, Policy, Upstream, suggestion};
-use crate::engine::{Overrides, path_of};
+use crate::engine::Overrides;
+use crate::net::path::path_of;
 use crate::policy::Outcome;
-use crate::queue::{DeliveryOptions, Summary};
+use crate::queue::DeliveryOptions;
 
 const QUEUE_CHECK: Duration = Duration::from_secs(1);
 
@@ -37,30 +39,10 @@ pub struct Simulation<'a> {
     queueing: bool,
 }
 
-/// One caller, from its arrival until it left.
-pub struct Visit {
-    pub number: u64,
-    pub group: usize,
-    pub stay: Range<Duration>,
-    pub outcome: Outcome,
-    pub mode: Mode,
-    pub attempts: u32,
-}
-
-/// Is told all that happens in a run.
-pub trait Recorder: 'static {
-    fn record_call(&mut self, seen: Sighting);
-
-    fn record_request(&mut self, visit: Visit);
-
-    /// Called once the callers are done.
-    fn record_delivery(&mut self, _: &Summary) {}
-}
-
 /// What the callers share.
 struct Stage {
     instance: Instance,
-    model: Rc<Model>,
+    upstreams: Rc<Upstreams>,
     recorder: Rc<RefCell<dyn Recorder>>,
     upstream: String,
     mode: Option<Mode>,
@@ -86,12 +68,12 @@ impl<'a> Simulation<'a> {
             config.upstreams.iter().all(|upstream| !upstream.default_route.secrets.headers.contains_key(TAG)),
             "`headers` sets {TAG}, which the simulator needs to tell requests apart. Leave it out"
         );
-        let policies_of = |group: &'a Callers| {
+        let policies_of = |group: &'a CallerGroup| {
             group.methods.iter().map(move |(method, _)| {
-                let route = upstream
-                    .routes
-                    .iter()
-                    .find(|route| route.matches(method, path_of(&group.target(1)), &group.headers, || None));
+                let route = upstream.routes.iter().find(|route| {
+                    route.head_matches(method, path_of(&group.target(1)), &group.headers)
+                        && !route.tests_body()
+                });
                 &route.unwrap_or(&upstream.default_route).policy
             })
         };
@@ -108,7 +90,7 @@ impl<'a> Simulation<'a> {
 
     /// With a `baseline`, the callers do without retryd.
     pub fn run(&self, baseline: Option<Baseline>, seed: u64) -> anyhow::Result<Report> {
-        let report = self.record(baseline, seed, Tally::new(self.scenario))?.report();
+        let report = self.record(baseline, seed, FigureRecorder::new(self.scenario))?.report();
         // Such a run would pass expectations, having tested nothing.
         ensure!(report.figures.requests > 0, "no caller arrived with this seed. Raise --rate or --duration");
         Ok(report)
@@ -136,11 +118,18 @@ impl<'a> Simulation<'a> {
         let traffic_rng = StdRng::from_rng(&mut rng);
         let (clock, witness) = (Clock::start(), Rc::clone(&recorder));
         let witness = move |seen| witness.borrow_mut().record_call(seen);
-        let model = Model::new(self.config, name, self.scenario, clock, StdRng::from_rng(&mut rng), witness)?;
-        let storage = if self.queueing && baseline.is_none() { Storage::Empty } else { Storage::None };
-        let instance = Instance::start(self.config, &model, storage, &mut rng)?;
-        let stage =
-            Rc::new(Stage { instance, model, recorder, upstream: name.clone(), mode: self.mode, baseline });
+        let upstreams =
+            Upstreams::new(self.config, name, self.scenario, clock, StdRng::from_rng(&mut rng), witness)?;
+        let has_queue = self.queueing && baseline.is_none();
+        let instance = Instance::start(self.config, &upstreams, has_queue, None, &mut rng)?;
+        let stage = Rc::new(Stage {
+            instance,
+            upstreams,
+            recorder,
+            upstream: name.clone(),
+            mode: self.mode,
+            baseline,
+        });
         let destination = stage.instance.destinations.get(name).context("the upstream is not bound")?;
 
         let callers = TaskTracker::new();
@@ -164,12 +153,12 @@ impl<'a> Simulation<'a> {
 impl Stage {
     async fn call(self: Rc<Self>, Arrival { number, group, patience, call, .. }: Arrival, jitter_seed: u64) {
         let Some(destination) = self.instance.destinations.get(&self.upstream) else { return };
-        let (target, clock) = (destination.target(&call), self.model.clock());
+        let (target, clock) = (destination.route_blocking(&call), self.upstreams.clock());
         let (mode, arrived) = (self.mode.unwrap_or(target.route.policy.mode), clock.elapsed());
         let handled = async {
             match self.baseline {
                 Some(baseline) => {
-                    baseline.call(&self.model, target, &call, StdRng::seed_from_u64(jitter_seed)).await
+                    baseline.call(&self.upstreams, target, &call, StdRng::seed_from_u64(jitter_seed)).await
                 }
                 None => {
                     self.instance
@@ -184,9 +173,16 @@ impl Stage {
         };
         let outcome = ended.map_or(Outcome::Cancelled, |ended| ended.outcome);
         if outcome != Outcome::Queued {
-            self.model.forget(number);
+            self.upstreams.forget(number);
         }
         let (stay, attempts) = (arrived..clock.elapsed(), ended.map_or(0, |ended| ended.attempts));
-        self.recorder.borrow_mut().record_request(Visit { number, group, stay, outcome, mode, attempts });
+        self.recorder.borrow_mut().record_request(RequestSummary {
+            number,
+            group,
+            stay,
+            outcome,
+            mode,
+            attempts,
+        });
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::fault::{Canned, Fault};
 use super::spread::Spread;
 use super::traffic::{SHARED_KEYS, Traffic};
 use crate::config::{ConfigError, Node, Place, Source, Value};
+use crate::model::{Canned, Fault};
 
 const KEYS: &[&str] = &["duration", "latency", "drain", "lookup", "callers", "faults"];
 /// By default traffic goes on for this long after the last fault, to show the recovery.
@@ -17,14 +17,14 @@ const MOST_FAULTS: usize = 100;
 
 pub struct Scenario {
     pub traffic: Traffic,
-    pub conduct: Conduct,
+    pub conduct: UpstreamSettings,
     /// How long the queue may go on after the traffic.
     pub drain: Duration,
 }
 
 /// How the upstreams behave.
 #[derive(Clone)]
-pub struct Conduct {
+pub struct UpstreamSettings {
     pub latency: Spread,
     pub faults: Vec<Fault>,
     /// How long a write takes to show in a lookup.
@@ -54,7 +54,10 @@ impl Scenario {
     fn with_flags(mut root: Node, flags: &[(&str, &str)]) -> anyhow::Result<Self> {
         for (key, value) in flags {
             let flag = format!("--{key}");
-            root = root.merged(&table(&flag, vec![((*key).to_owned(), text(&flag, value))]));
+            root = root.merged(&table(
+                &flag,
+                vec![((*key).to_owned(), Node::plain(value, Place::command_line(&flag)))],
+            ));
         }
         Ok(Self::read(&root)?)
     }
@@ -67,7 +70,7 @@ impl Scenario {
         }
         let lookup = root.required("lookup")?.table(&["lag", "found", "absent"])?;
         let answer = |key| Canned::read(lookup.required(key)?.table(&["status", "headers", "body"])?);
-        let conduct = Conduct {
+        let conduct = UpstreamSettings {
             latency: Spread::read(root.required("latency")?)?,
             faults: root.each("faults", Fault::read)?,
             lag: lookup.required("lag")?.duration()?,
@@ -88,7 +91,7 @@ impl Scenario {
     }
 }
 
-impl Conduct {
+impl UpstreamSettings {
     /// When the last fault ends.
     pub fn healed_at(&self) -> Duration {
         self.faults.iter().map(|fault| fault.during.end).max().unwrap_or_default()
@@ -109,13 +112,10 @@ fn fault_of_flag(flag: &str) -> Result<Node, ConfigError> {
             Place::command_line("--scenario").error(format!("cannot use {part:?}. {form}"))
         })?);
     }
-    let entry =
-        |(key, value): (&str, &str)| (key.to_owned(), text(&format!("--scenario {key}"), value.trim()));
+    let entry = |(key, value): (&str, &str)| {
+        (key.to_owned(), Node::plain(value.trim(), Place::command_line(&format!("--scenario {key}"))))
+    };
     Ok(table("--scenario", pairs.into_iter().map(entry).collect()))
-}
-
-fn text(flag: &str, value: &str) -> Node {
-    Node::new(Value::Text { value: value.to_owned(), written: value.to_owned() }, Place::command_line(flag))
 }
 
 fn table(flag: &str, entries: Vec<(String, Node)>) -> Node {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use super::scenario::Scenario;
-use super::traffic::{Callers, Traffic};
+use super::traffic::{CallerGroup, Traffic};
 use crate::config::Policy;
 
 const MOST_REQUESTS: u64 = 10_000_000;
@@ -43,7 +43,7 @@ pub fn check(scenario: &Scenario, policies: &[&Policy], queueing: bool) -> anyho
 
 /// `longest` is how long a caller who never hangs up can be kept waiting.
 pub fn check_at_once(traffic: &Traffic, longest: Duration) -> anyhow::Result<()> {
-    let present = |group: &Callers| {
+    let present = |group: &CallerGroup| {
         let stay = group.patience.map_or(longest, |patience| patience.most.min(longest));
         group.requests().min((group.per_second * stay.as_secs_f64()) as u64)
     };

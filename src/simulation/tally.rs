@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use super::clock::Clock;
 use super::figures::{Figures, Report};
-use super::model::{Kind, Sighting};
-use super::run::{Recorder, Visit};
+use super::recorder::{CallSummary, Recorder, RequestSummary};
 use super::scenario::Scenario;
+use super::tag::CallKind;
 use super::timeline::Timeline;
 use crate::config::Mode;
 use crate::policy::{Named, Outcome};
 use crate::queue::{Status, Summary};
 
-pub struct Tally {
+pub struct FigureRecorder {
     latency: Duration,
     healed_at: Duration,
     timeline: Timeline,
@@ -42,7 +42,7 @@ pub struct Tally {
     backlog_remains: bool,
 }
 
-impl Tally {
+impl FigureRecorder {
     pub fn new(scenario: &Scenario) -> Self {
         let healed_at = scenario.conduct.healed_at();
         Self {
@@ -123,17 +123,20 @@ impl Tally {
     }
 }
 
-impl Recorder for Tally {
-    fn record_call(&mut self, seen: Sighting) {
+impl Recorder for FigureRecorder {
+    fn record_call(&mut self, seen: CallSummary) {
         self.calls += 1;
         self.duplicates += u64::from(seen.duplicate);
         self.timeline.at(seen.at).calls += 1;
-        if let Kind::Read(number) | Kind::Write(number) = seen.kind {
+        if let CallKind::Read(number) | CallKind::Write(number) = seen.kind {
             self.seen.insert(number);
         }
     }
 
-    fn record_request(&mut self, Visit { number, group, stay, outcome, mode, attempts }: Visit) {
+    fn record_request(
+        &mut self,
+        RequestSummary { number, group, stay, outcome, mode, attempts }: RequestSummary,
+    ) {
         self.groups[group].1 += 1;
         self.groups[group].2 += u64::from(outcome.ended_well());
         *self.outcomes.entry(outcome).or_default() += 1;

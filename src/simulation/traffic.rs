@@ -10,11 +10,12 @@ use http::{HeaderMap, Method};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 
-use super::fault::read_headers;
-use super::model::{MOST_GROUPS, tag};
 use super::spread::Spread;
+use super::tag::{MOST_GROUPS, tag};
+use crate::call::Call;
 use crate::config::{ConfigError, Node};
-use crate::engine::{Call, Destination};
+use crate::engine::Destination;
+use crate::model::read_headers;
 use crate::policy::seconds;
 
 /// A group takes these from the top of the scenario, unless it has its own.
@@ -29,10 +30,10 @@ const LARGEST_TEXT: usize = 2048;
 
 pub struct Traffic {
     pub duration: Duration,
-    pub groups: Vec<Callers>,
+    pub groups: Vec<CallerGroup>,
 }
 
-pub struct Callers {
+pub struct CallerGroup {
     pub name: Option<String>,
     pub per_second: f64,
     /// With their weights.
@@ -68,17 +69,17 @@ impl Traffic {
                 return Err(own.error("these callers start after the traffic ends. Lengthen `duration`"));
             }
             let length = own.optional("duration", Node::positive_duration)?.unwrap_or(duration);
-            Callers::read(&root.merged(own), start..duration.min(start + length))
+            CallerGroup::read(&root.merged(own), start..duration.min(start + length))
         })?;
         if groups.is_empty() {
-            groups.push(Callers::read(root, Duration::ZERO..duration)?);
+            groups.push(CallerGroup::read(root, Duration::ZERO..duration)?);
         }
         Ok(Self { duration, groups })
     }
 
     /// How many are to be expected.
     pub fn requests(&self) -> u64 {
-        self.groups.iter().map(Callers::requests).sum()
+        self.groups.iter().map(CallerGroup::requests).sum()
     }
 
     /// In order of time. Nothing that an upstream or a policy does changes them.
@@ -98,7 +99,7 @@ impl Traffic {
     }
 }
 
-impl Callers {
+impl CallerGroup {
     fn read(settings: &Node, during: Range<Duration>) -> Result<Self, ConfigError> {
         let mix =
             "methods with weights, such as \"GET=80,POST=20\", from GET, HEAD, POST, PUT, PATCH and DELETE";
@@ -166,7 +167,7 @@ impl Callers {
         if !call.method.is_safe() {
             call.payload = Bytes::from(self.body.replace(NUMBER, &number.to_string())).into();
             if rng.random_bool(self.keyed) {
-                let policy = &destination.target(&call).route.policy;
+                let policy = &destination.route_blocking(&call).route.policy;
                 call.headers.insert(&policy.idempotency.header, number.into());
             }
         }

@@ -1,9 +1,11 @@
 //! What an upstream's latest calls got, whoever made them.
 
 use http::StatusCode;
+use strum::{IntoStaticStr, VariantArray};
 use tokio::time::Instant;
 
 use crate::policy::class::Class;
+use crate::policy::{Named, Outcome};
 use crate::transport::Cause;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,4 +45,19 @@ impl LastCall {
             failures_in_a_row: if result.is_success() { 0 } else { before.saturating_add(1) },
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum AttemptKind {
+    First,
+    Retry,
+    Queued,
+    Probe,
+    Verify,
+}
+
+/// An attempt that was cut off before it had a class is counted under this name.
+pub(super) fn class_name(class: Option<Class>) -> &'static str {
+    class.map_or(Outcome::Cancelled.name(), Class::name)
 }

@@ -50,9 +50,9 @@ pub struct FailureGroup {
 }
 
 #[derive(Default)]
-pub(super) struct Failures(Mutex<VecDeque<FailureGroup>>);
+pub(super) struct RecentFailures(Mutex<VecDeque<FailureGroup>>);
 
-impl Failures {
+impl RecentFailures {
     pub fn add(&self, cause: FailureCause, failure: FailedRequest) {
         let mut groups = self.0.lock();
         let known =

@@ -8,12 +8,13 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::route::class_name;
+use super::calls::class_name;
 use crate::config::{Log, LogFormat};
+use crate::net::origin::Origin;
+use crate::policy::Named;
 use crate::policy::class::Class;
-use crate::policy::origin::Origin;
 use crate::policy::request::Step;
-use crate::policy::{Named, mask};
+use crate::text::mask;
 
 const LINES_PER_SECOND: f64 = 5.0;
 const BURST: f64 = 200.0;

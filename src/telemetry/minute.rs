@@ -10,7 +10,7 @@ const SLICE: Duration = Duration::from_secs(2);
 const SLICES: usize = 30;
 
 #[derive(Clone, Copy, Default)]
-pub struct Counts {
+pub struct MinuteCounts {
     pub requests: u64,
     pub ended_well: u64,
     pub attempts: u64,
@@ -20,7 +20,7 @@ pub struct Counts {
     pub accepted_calls: u64,
 }
 
-impl Counts {
+impl MinuteCounts {
     pub fn amplification(&self) -> f64 {
         self.attempts.max(1) as f64 / self.first_attempts.max(1) as f64
     }
@@ -37,29 +37,29 @@ impl Counts {
 pub struct Minute {
     epoch: Instant,
     /// Each with the number of the slice that it holds.
-    slices: [(u64, Counts); SLICES],
+    slices: [(u64, MinuteCounts); SLICES],
     /// It may be older than the minute. It is kept here so that a call takes one lock.
     pub last_call: Option<LastCall>,
 }
 
 impl Minute {
     pub fn new(epoch: Instant) -> Self {
-        Self { epoch, slices: [(0, Counts::default()); SLICES], last_call: None }
+        Self { epoch, slices: [(0, MinuteCounts::default()); SLICES], last_call: None }
     }
 
-    pub fn at(&mut self, now: Instant) -> &mut Counts {
+    pub fn at(&mut self, now: Instant) -> &mut MinuteCounts {
         let number = self.slice_number(now);
         let slice = &mut self.slices[number as usize % SLICES];
         if slice.0 != number {
-            *slice = (number, Counts::default());
+            *slice = (number, MinuteCounts::default());
         }
         &mut slice.1
     }
 
-    pub fn total(&self, now: Instant) -> Counts {
+    pub fn total(&self, now: Instant) -> MinuteCounts {
         let current = self.slice_number(now);
         let live = self.slices.iter().filter(|(number, _)| number + SLICES as u64 > current);
-        live.fold(Counts::default(), |total, (_, counts)| Counts {
+        live.fold(MinuteCounts::default(), |total, (_, counts)| MinuteCounts {
             requests: total.requests + counts.requests,
             ended_well: total.ended_well + counts.ended_well,
             attempts: total.attempts + counts.attempts,
@@ -83,8 +83,13 @@ mod tests {
         let start = Instant::now();
         let after = |seconds| start + Duration::from_secs(seconds);
         let mut minute = Minute::new(start);
-        *minute.at(after(1)) =
-            Counts { requests: 4, ended_well: 3, attempts: 6, first_attempts: 4, ..Counts::default() };
+        *minute.at(after(1)) = MinuteCounts {
+            requests: 4,
+            ended_well: 3,
+            attempts: 6,
+            first_attempts: 4,
+            ..MinuteCounts::default()
+        };
         let (recent, old) = (minute.total(after(59)), minute.total(after(61)));
         assert_eq!((recent.amplification(), recent.accepted_ratio()), (1.5, 0.75));
         assert_eq!((old.amplification(), old.accepted_ratio()), (1.0, 1.0));

@@ -34,20 +34,20 @@ pub(super) struct LeftOut {
     pub latest_reason: Option<String>,
 }
 
-struct Allowance {
+struct LineBudget {
     used: f64,
     at: Instant,
     left_out: LeftOut,
 }
 
-impl Allowance {
+impl LineBudget {
     fn refill(&mut self, now: Instant) {
         (self.used, self.at) = ((self.used - (now - self.at).as_secs_f64()).max(0.0), now.max(self.at));
     }
 }
 
 #[derive(Default)]
-pub(super) struct Repeats(Mutex<BTreeMap<Kind, Allowance>>);
+pub(super) struct Repeats(Mutex<BTreeMap<Kind, LineBudget>>);
 
 impl Repeats {
     /// False if the line is only to be counted.
@@ -57,7 +57,7 @@ impl Repeats {
             (kind.status, kind.waited_for) = (None, None);
         }
         let allowance =
-            kinds.entry(kind).or_insert(Allowance { used: 0.0, at: now, left_out: LeftOut::default() });
+            kinds.entry(kind).or_insert(LineBudget { used: 0.0, at: now, left_out: LeftOut::default() });
         allowance.refill(now);
         if allowance.used + 1.0 <= BURST {
             allowance.used += 1.0;

@@ -1,78 +1,29 @@
-//! Closes an account: the log's closing line, the spans, and the console's list of failures.
+//! Closes a trace: the log's closing line, the spans, and the console's list of failures.
 
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, Method, StatusCode};
+use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::account::{Account, Entry};
+use super::calls::class_name;
+use super::ending::{Ending, Subject};
 use super::failures::{FailedRequest, FailureCause};
 use super::log::shown_method;
 use super::repeats::{Kind, Repeats};
-use super::route::{RouteMetrics, class_name};
+use super::route::RouteMetrics;
 use super::spans::Tracer;
+use super::trace::{Entry, RequestTrace};
 use crate::config::{Log, LoggedRequests};
-use crate::policy::mask::masked;
-use crate::policy::origin::Origin;
+use crate::net::origin::Origin;
 use crate::policy::{Named, Outcome, WaitSource};
+use crate::text::mask::masked;
 
 /// Reports nothing until it has been started.
 #[derive(Default)]
 pub struct Reporter {
     settings: OnceLock<(Log, Option<Tracer>)>,
     repeats: Repeats,
-}
-
-/// The request that an account is of, as far as it is known.
-#[derive(Clone, Copy)]
-pub struct Subject<'a> {
-    pub route: Option<&'a RouteMetrics>,
-    /// The method and the path, which is masked wherever it is shown.
-    pub line: Option<(&'a Method, &'a str)>,
-    pub headers: &'a HeaderMap,
-    /// It came to retryd over TLS.
-    pub is_https: bool,
-    pub caller: Option<&'a str>,
-    /// The one that it named, if its upstream has `hosts`.
-    pub host: Option<&'a Origin>,
-}
-
-/// How a request, or one run of a delivery, ended.
-pub struct Ending {
-    pub outcome: Outcome,
-    /// Of the reply that the caller got, or of a run's last.
-    pub status: Option<StatusCode>,
-    /// Lookups and probes are not counted.
-    pub attempts: u32,
-    /// Why retryd stopped, where the outcome does not say it all. It holds no part of the request.
-    pub reason: Option<String>,
-    /// The fallback that answered, or that gave the stale copy.
-    pub answered_by: Option<String>,
-    /// The id under which it was queued.
-    pub delivery: Option<String>,
-    /// Set for a run: what becomes of its delivery.
-    pub next: Option<String>,
-}
-
-impl From<Outcome> for Ending {
-    fn from(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            status: None,
-            attempts: 0,
-            reason: None,
-            answered_by: None,
-            delivery: None,
-            next: None,
-        }
-    }
-}
-
-impl Ending {
-    pub(super) fn reason(&self) -> Option<&str> {
-        self.reason.as_deref().or(self.outcome.explanation())
-    }
 }
 
 impl Reporter {
@@ -84,23 +35,23 @@ impl Reporter {
         self.settings.get()?.1.as_ref()
     }
 
-    pub fn open(&self, headers: &HeaderMap) -> Account {
-        Account::new(self.tracer().and_then(|tracer| tracer.continue_from(headers)))
+    pub fn open(&self, headers: &HeaderMap) -> RequestTrace {
+        RequestTrace::new(self.tracer().and_then(|tracer| tracer.continue_from(headers)))
     }
 
     /// `headers` are the stored request's.
-    pub fn open_run(&self, delivery: &str, headers: &HeaderMap) -> Account {
-        Account::new(self.tracer().and_then(|tracer| tracer.link_to(headers))).with_id(delivery)
+    pub fn open_run(&self, delivery: &str, headers: &HeaderMap) -> RequestTrace {
+        RequestTrace::new(self.tracer().and_then(|tracer| tracer.link_to(headers))).with_id(delivery)
     }
 
     /// Whether the request can be found in the log or in a trace, so that its caller should be told its id.
-    pub fn reports(&self, account: &Account, ending: &Ending) -> bool {
-        account.trace.is_some() || self.logs(account, ending)
+    pub fn reports(&self, trace: &RequestTrace, ending: &Ending) -> bool {
+        trace.request_span.is_some() || self.logs(trace, ending)
     }
 
-    fn logs(&self, account: &Account, ending: &Ending) -> bool {
+    fn logs(&self, trace: &RequestTrace, ending: &Ending) -> bool {
         let Some((log, _)) = self.settings.get() else { return false };
-        let entries = account.entries();
+        let entries = trace.entries();
         let waited =
             entries.iter().filter(|entry| entry.wait().is_some()).map(|entry| entry.ended - entry.began);
         log.requests == LoggedRequests::All
@@ -110,18 +61,18 @@ impl Reporter {
             || waited.sum::<Duration>() > log.slow
     }
 
-    pub fn close(&self, account: &Account, subject: Subject<'_>, ending: &Ending, now: Instant) {
-        if let Some((tracer, trace)) = self.tracer().zip(account.trace.as_ref()) {
-            tracer.send(trace, account, subject, ending, now);
+    pub fn close(&self, trace: &RequestTrace, subject: Subject<'_>, ending: &Ending, now: Instant) {
+        if let Some((tracer, request_span)) = self.tracer().zip(trace.request_span.as_ref()) {
+            tracer.send(request_span, trace, subject, ending, now);
         }
-        if !self.logs(account, ending) {
+        if !self.logs(trace, ending) {
             return;
         }
-        let waited_for = account.longest_wait(|_| true).map(|cause| cause.detail);
+        let waited_for = trace.longest_wait(|_| true).map(|cause| cause.detail);
         if let Some(route) =
             subject.route.filter(|_| !ending.outcome.ended_well() || ending.answered_by.is_some())
         {
-            let cause = account
+            let cause = trace
                 .last_failure_at(route.names().0)
                 .map_or(FailureCause::NotSent(ending.outcome), FailureCause::Call);
             route.record_failure(
@@ -135,13 +86,13 @@ impl Reporter {
                     }),
                     caller: subject.caller.map(str::to_owned),
                     attempts: ending.attempts,
-                    results: account.results(),
+                    results: trace.results(),
                     reason: ending.reason.clone(),
                     answered_by: ending.answered_by.clone(),
                     next: ending.next.clone(),
-                    took: now - account.began,
+                    took: now - trace.began,
                     waited_for,
-                    request_id: account.id(subject.headers, rand::random).to_owned(),
+                    request_id: trace.id(subject.headers, rand::random).to_owned(),
                 },
             );
         }
@@ -156,8 +107,8 @@ impl Reporter {
             waited_for,
         };
         let logs_all = self.settings.get().is_some_and(|(log, _)| log.requests == LoggedRequests::All);
-        if logs_all || self.repeats.admit(&kind, ending.reason(), now - account.began, now) {
-            write_line(account, subject, ending, &kind, now);
+        if logs_all || self.repeats.admit(&kind, ending.reason(), now - trace.began, now) {
+            write_line(trace, subject, ending, &kind, now);
         }
     }
 
@@ -181,18 +132,14 @@ impl Reporter {
     }
 }
 
-fn write_line(account: &Account, subject: Subject<'_>, ending: &Ending, kind: &Kind, now: Instant) {
-    let (timing, ms) = (account.timing(now), |time: Duration| time.as_millis() as u64);
+fn write_line(trace: &RequestTrace, subject: Subject<'_>, ending: &Ending, kind: &Kind, now: Instant) {
+    let (timing, ms) = (trace.timing(now), |time: Duration| time.as_millis() as u64);
     let waited = |source: WaitSource| Some(ms(timing.waits[source as usize])).filter(|millis| *millis > 0);
-    let elapsed_ms = ms(now - account.began);
+    let elapsed_ms = ms(now - trace.began);
     // Takes up the rounding too, so that the figures add up exactly.
     let other_ms = elapsed_ms.saturating_sub(timing.waits.into_iter().chain([timing.upstream]).map(ms).sum());
-    let last_class = account
-        .entries()
-        .iter()
-        .rev()
-        .find_map(Entry::attempt)
-        .map(|attempt| class_name(attempt.result.class));
+    let last_class =
+        trace.entries().iter().rev().find_map(Entry::attempt).map(|attempt| class_name(attempt.result.class));
     macro_rules! line_at {
         ($level:ident) => {
             tracing::$level!(
@@ -209,10 +156,9 @@ fn write_line(account: &Account, subject: Subject<'_>, ending: &Ending, kind: &K
                 answered_by = ending.answered_by,
                 attempt = ending.attempts,
                 class = last_class.filter(|_| !ending.outcome.ended_well()),
-                results = last_class.map(|_| account.results()),
-                skipped = account
-                    .skipped()
-                    .filter(|_| ending.answered_by.is_some() || !ending.outcome.ended_well()),
+                results = last_class.map(|_| trace.results()),
+                skipped =
+                    trace.skipped().filter(|_| ending.answered_by.is_some() || !ending.outcome.ended_well()),
                 elapsed_ms,
                 upstream_ms = ms(timing.upstream),
                 backoff_ms = waited(WaitSource::Backoff),
@@ -226,9 +172,9 @@ fn write_line(account: &Account, subject: Subject<'_>, ending: &Ending, kind: &K
                 store_ms = waited(WaitSource::Store),
                 other_ms,
                 waited_for = kind.waited_for,
-                request_id = account.id(subject.headers, rand::random),
+                request_id = trace.id(subject.headers, rand::random),
                 delivery = ending.delivery,
-                trace_id = account.trace.as_ref().map(|trace| trace.id()),
+                trace_id = trace.request_span.as_ref().map(|request_span| request_span.id()),
                 "{}",
                 if kind.is_delivery { "delivery" } else { "request" }
             )

@@ -6,31 +6,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter};
-use strum::{IntoStaticStr, VariantArray};
 use tokio::time::Instant;
 
-use super::calls::{CallResult, LastCall};
-use super::failures::{FailedRequest, FailureCause, FailureGroup, Failures};
+use super::calls::{AttemptKind, CallResult, LastCall, class_name};
+use super::failures::{FailedRequest, FailureCause, FailureGroup, RecentFailures};
+use super::families::Families;
 use super::log::{AttemptLine, LogRateLimit};
-use super::metrics::Families;
-use super::minute::{Counts, Minute};
+use super::minute::{Minute, MinuteCounts};
 use crate::policy::class::Class;
 use crate::policy::{Named, Outcome, WaitSource};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum AttemptKind {
-    First,
-    Retry,
-    Queued,
-    Probe,
-    Verify,
-}
-
-/// An attempt that was cut off before it had a class is counted under this name.
-pub(super) fn class_name(class: Option<Class>) -> &'static str {
-    class.map_or(Outcome::Cancelled.name(), Class::name)
-}
 
 pub(super) struct UpstreamMetrics {
     name: String,
@@ -42,7 +26,7 @@ pub(super) struct UpstreamMetrics {
     waits: [OnceLock<Histogram>; WaitSource::ALL.len()],
     pub minute: Mutex<Minute>,
     lines: Mutex<LogRateLimit>,
-    failures: Failures,
+    failures: RecentFailures,
 }
 
 impl UpstreamMetrics {
@@ -57,7 +41,7 @@ impl UpstreamMetrics {
             waits: Default::default(),
             minute: Mutex::new(Minute::new(Instant::now())),
             lines: Mutex::default(),
-            failures: Failures::default(),
+            failures: RecentFailures::default(),
         }
     }
 }
@@ -155,7 +139,7 @@ impl RouteMetrics {
         self.upstream.minute.lock().last_call
     }
 
-    pub fn last_minute(&self) -> Counts {
+    pub fn last_minute(&self) -> MinuteCounts {
         self.upstream.minute.lock().total(Instant::now())
     }
 

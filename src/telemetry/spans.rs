@@ -1,29 +1,23 @@
-//! An account as OpenTelemetry spans, following the semantic conventions for HTTP.
+//! A trace as OpenTelemetry spans, following the semantic conventions for HTTP.
 
 use std::time::SystemTime;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use opentelemetry::propagation::{Extractor, TextMapPropagator};
-use opentelemetry::trace::{
-    Link, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId,
-};
-use opentelemetry::{Context, InstrumentationScope, KeyValue};
-use opentelemetry_sdk::propagation::TraceContextPropagator;
+use http::{HeaderMap, StatusCode};
+use opentelemetry::trace::{Link, SpanContext, SpanId, SpanKind, Status, TraceFlags};
+use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::trace::SpanData;
 use prometheus::IntCounter;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::account::{Account, Activity, AttemptRecord};
-use super::calls::CallResult;
-use super::report::{Ending, Subject};
-use super::route::{RouteMetrics, class_name};
-use crate::config::Endpoint;
-use crate::policy::mask::masked;
+use super::calls::{CallResult, class_name};
+use super::ending::{Ending, Subject};
+use super::route::RouteMetrics;
+use super::span_context::{AttemptSpan, RequestSpan, context_in, known, new_context, new_span_id};
+use super::trace::{Activity, AttemptRecord, RequestTrace};
 use crate::policy::{Named, Outcome};
+use crate::text::mask::masked;
 
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 /// Spans that may wait for the exporter. More are dropped, so that a slow collector delays no caller.
 const BUFFERED_SPANS: usize = 4096;
 
@@ -39,36 +33,23 @@ pub struct Tracer {
     dropped: IntCounter,
 }
 
-/// A sampled request's place in its trace.
-pub struct Trace {
-    own: SpanContext,
-    parent: Option<SpanId>,
-    /// For a delivery's run: the request that handed it over.
-    link: Option<SpanContext>,
-}
-
-pub struct AttemptSpan {
-    id: SpanId,
-    name: &'static str,
-    attributes: Vec<KeyValue>,
-}
-
 impl Tracer {
     pub fn new(sample: f64, dropped: IntCounter) -> (Self, mpsc::Receiver<Export>) {
         let (exporter, exports) = mpsc::channel(BUFFERED_SPANS);
         (Self { sample, exporter, dropped }, exports)
     }
 
-    pub(super) fn continue_from(&self, headers: &HeaderMap) -> Option<Box<Trace>> {
+    pub(super) fn continue_from(&self, headers: &HeaderMap) -> Option<Box<RequestSpan>> {
         let parent = context_in(headers);
         let own = self.is_sampled(parent.as_ref()).then(|| new_context(parent.as_ref()))?;
-        Some(Box::new(Trace { own, parent: parent.map(|parent| parent.span_id()), link: None }))
+        Some(Box::new(RequestSpan { own, parent: parent.map(|parent| parent.span_id()), link: None }))
     }
 
     /// A run may come days after its request, so it has a trace of its own.
-    pub(super) fn link_to(&self, headers: &HeaderMap) -> Option<Box<Trace>> {
+    pub(super) fn link_to(&self, headers: &HeaderMap) -> Option<Box<RequestSpan>> {
         let link = context_in(headers);
-        self.is_sampled(link.as_ref()).then(|| Box::new(Trace { own: new_context(None), parent: None, link }))
+        self.is_sampled(link.as_ref())
+            .then(|| Box::new(RequestSpan { own: new_context(None), parent: None, link }))
     }
 
     fn is_sampled(&self, earlier: Option<&SpanContext>) -> bool {
@@ -83,13 +64,13 @@ impl Tracer {
 
     pub(super) fn send(
         &self,
-        trace: &Trace,
-        account: &Account,
+        request_span: &RequestSpan,
+        trace: &RequestTrace,
         subject: Subject<'_>,
         ending: &Ending,
         now: Instant,
     ) {
-        let entries = account.entries();
+        let entries = trace.entries();
         // A request's spans go whole or not at all, and none is built if there is no room for it.
         let Ok(places) = self.exporter.try_reserve_many(entries.len() + 1) else {
             return self.dropped.inc_by(entries.len() as u64 + 1);
@@ -97,13 +78,13 @@ impl Tracer {
         let wall = SystemTime::now();
         let child = |id, began: Instant, ended: Instant| SpanData {
             span_context: SpanContext::new(
-                trace.own.trace_id(),
+                request_span.own.trace_id(),
                 id,
                 TraceFlags::SAMPLED,
                 false,
-                trace.own.trace_state().clone(),
+                request_span.own.trace_state().clone(),
             ),
-            parent_span_id: trace.own.span_id(),
+            parent_span_id: request_span.own.span_id(),
             parent_span_is_remote: false,
             span_kind: SpanKind::Internal,
             name: "".into(),
@@ -132,50 +113,14 @@ impl Tracer {
                 Some(of_attempt(attempt, span, child(span.id, entry.began, entry.ended)))
             }
         });
-        let root =
-            of_request(trace, account, subject, ending, child(trace.own.span_id(), account.began, now));
+        let root = of_request(
+            request_span,
+            trace,
+            subject,
+            ending,
+            child(request_span.own.span_id(), trace.began, now),
+        );
         places.zip(children.chain([root])).for_each(|(place, span)| place.send(Export::Span(span.into())));
-    }
-}
-
-impl Trace {
-    pub(super) fn id(&self) -> String {
-        self.own.trace_id().to_string()
-    }
-
-    /// Makes the request's own span the parent of what follows, so that a stored copy of it leads back here.
-    pub fn mark(&self, headers: &mut HeaderMap) {
-        self.mark_as(self.own.span_id(), headers);
-    }
-
-    pub fn mark_attempt(&self, attempt: &AttemptSpan, headers: &mut HeaderMap) {
-        self.mark_as(attempt.id, headers);
-    }
-
-    fn mark_as(&self, span: SpanId, headers: &mut HeaderMap) {
-        if self.parent.is_none() {
-            headers.remove(TRACESTATE);
-        }
-        if let Ok(value) = HeaderValue::try_from(format!("00-{}-{span}-01", self.own.trace_id())) {
-            headers.insert(TRACEPARENT, value);
-        }
-    }
-}
-
-impl AttemptSpan {
-    /// `number` counts from 1.
-    pub fn new(route: &RouteMetrics, endpoint: &Endpoint, method: &Method, path: &str, number: u32) -> Self {
-        let url = endpoint.url_origin() + &masked(&[&endpoint.base_path, path].concat());
-        let mut attributes = vec![
-            KeyValue::new("http.request.method", known(method).unwrap_or("_OTHER")),
-            KeyValue::new("server.address", endpoint.host.clone()),
-            KeyValue::new("server.port", i64::from(endpoint.port)),
-            KeyValue::new("url.full", url),
-            KeyValue::new("retryd.upstream", route.names().0.to_owned()),
-        ];
-        attributes
-            .extend((number > 1).then(|| KeyValue::new("http.request.resend_count", i64::from(number - 1))));
-        Self { id: new_span_id(), name: known(method).unwrap_or("HTTP"), attributes }
     }
 }
 
@@ -199,8 +144,8 @@ fn of_attempt(attempt: &AttemptRecord, span: &AttemptSpan, bare: SpanData) -> Sp
 }
 
 fn of_request(
-    trace: &Trace,
-    account: &Account,
+    request_span: &RequestSpan,
+    trace: &RequestTrace,
     subject: Subject<'_>,
     ending: &Ending,
     bare: SpanData,
@@ -218,7 +163,7 @@ fn of_request(
         ("retryd.outcome", Some(ending.outcome.name())),
         ("retryd.reason", ending.reason()),
         ("retryd.answered_by", ending.answered_by.as_deref()),
-        ("retryd.request_id", Some(account.id(subject.headers, rand::random))),
+        ("retryd.request_id", Some(trace.id(subject.headers, rand::random))),
         ("retryd.delivery.id", ending.delivery.as_deref()),
         ("retryd.delivery.next", ending.next.as_deref()),
     ];
@@ -229,12 +174,12 @@ fn of_request(
     attributes.push(KeyValue::new("retryd.attempts", i64::from(ending.attempts)));
 
     let mut span = SpanData {
-        parent_span_id: trace.parent.unwrap_or(SpanId::INVALID),
-        parent_span_is_remote: trace.parent.is_some(),
+        parent_span_id: request_span.parent.unwrap_or(SpanId::INVALID),
+        parent_span_is_remote: request_span.parent.is_some(),
         attributes,
         ..bare
     };
-    span.links.links.extend(trace.link.clone().map(Link::with_context));
+    span.links.links.extend(request_span.link.clone().map(Link::with_context));
     if is_run {
         let has_failed = !ending.outcome.ended_well() && ending.outcome != Outcome::Cancelled;
         (span.span_kind, span.name) =
@@ -259,45 +204,4 @@ fn finished(mut span: SpanData, status: Option<StatusCode>, error: Option<String
         span.status = Status::error("");
     }
     span
-}
-
-/// Any other method could make as many span names as a caller likes.
-fn known(method: &Method) -> Option<&'static str> {
-    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE", "QUERY"]
-        .into_iter()
-        .find(|known| method == *known)
-}
-
-fn new_span_id() -> SpanId {
-    rand::random_range(1..=u64::MAX).into()
-}
-
-fn new_context(parent: Option<&SpanContext>) -> SpanContext {
-    let trace =
-        parent.map_or_else(|| TraceId::from(rand::random_range(1..=u128::MAX)), SpanContext::trace_id);
-    let state = parent.map(|parent| parent.trace_state().clone()).unwrap_or_default();
-    SpanContext::new(trace, new_span_id(), TraceFlags::SAMPLED, false, state)
-}
-
-/// `None` unless there is exactly one `traceparent`, and it is well formed.
-fn context_in(headers: &HeaderMap) -> Option<SpanContext> {
-    struct Fields<'a>(&'a HeaderMap);
-
-    impl Extractor for Fields<'_> {
-        fn get(&self, key: &str) -> Option<&str> {
-            self.0.get(key)?.to_str().ok()
-        }
-
-        fn keys(&self) -> Vec<&str> {
-            self.0.keys().map(HeaderName::as_str).collect()
-        }
-    }
-
-    // The propagator would take ids that are too short.
-    let lengths = Fields(headers)
-        .get(TRACEPARENT.as_str())
-        .map(|text| text.split('-').map(str::len).take(4).eq([2, 32, 16, 2]));
-    lengths.filter(|are_right| *are_right && headers.get_all(TRACEPARENT).iter().count() == 1)?;
-    let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &Fields(headers));
-    Some(context.span().span_context().clone()).filter(SpanContext::is_valid)
 }

@@ -22,7 +22,7 @@ pub type TokenStore = Arc<OnceLock<Arc<Queue>>>;
 pub struct Issuer {
     transport: HttpTransport,
     store: TokenStore,
-    turns: refresh::Turns,
+    turns: refresh::RefreshLocks,
     /// Holds each refresh, so that a drain waits until its token is stored.
     working: TaskTracker,
 }

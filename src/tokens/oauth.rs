@@ -14,9 +14,9 @@ use tokio::time::{Instant, timeout};
 use crate::auth::{Secret, Token, TokenError, TokenFault};
 use crate::config::{ClientAuth, OAuth2};
 use crate::policy::condition::text_of;
-use crate::policy::inspect::BodyCopy;
 use crate::policy::seconds;
 use crate::policy::wait::{LONGEST_PAUSE, retry_after};
+use crate::text::body::BodyCopy;
 use crate::transport::{HttpTransport, Payload, SendError, Transport, Upload};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -16,10 +16,10 @@ use crate::auth::{Token, TokenError, TokenFault};
 use crate::config::OAuth2;
 
 /// By the grant's name. The store's lock is this whole instance's, so its tasks take turns here.
-pub type Turns = RefCell<BTreeMap<String, Rc<Mutex<()>>>>;
+pub type RefreshLocks = RefCell<BTreeMap<String, Rc<Mutex<()>>>>;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Grant {
+struct RefreshToken {
     /// The latest that the provider gave.
     refresh_token: Option<String>,
     /// Shared with the other instances, since a refresh may revoke the access token before it.
@@ -49,7 +49,7 @@ impl Issuer {
         let store = self.store.get().ok_or_else(|| unavailable(&"that is not open"))?;
         // After a start, a stored token that is still valid serves at once, even if the store cannot be written.
         if previous.is_none()
-            && let Some(grant) = store.read_grant::<Grant>(&name).await
+            && let Some(grant) = store.read_grant::<RefreshToken>(&name).await
             && let Some(token) = grant.unused_token(token_id, previous, store.clock()())
         {
             return token;
@@ -57,7 +57,7 @@ impl Issuer {
         let turn = Rc::clone(self.turns.borrow_mut().entry(name.clone()).or_default());
         let _alone = turn.lock().await;
         let lock = store.lock_grant(name).await.map_err(|error| unavailable(&error))?;
-        let (mut grant, now) = (lock.read::<Grant>().unwrap_or_default(), store.clock()());
+        let (mut grant, now) = (lock.read::<RefreshToken>().unwrap_or_default(), store.clock()());
         let result = match grant.unused_token(token_id, previous, now) {
             Some(token) => token,
             None => self.renew(&mut grant, settings, token_id, previous, now).await,
@@ -68,7 +68,7 @@ impl Issuer {
 
     async fn renew(
         &self,
-        grant: &mut Grant,
+        grant: &mut RefreshToken,
         settings: &OAuth2,
         token_id: u64,
         previous: &mut Option<SystemTime>,
@@ -84,7 +84,7 @@ impl Issuer {
     }
 }
 
-impl Grant {
+impl RefreshToken {
     /// The stored access token, if it is valid and is not the one to be replaced.
     fn unused_token(
         &self,

@@ -15,7 +15,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
-use super::framing::Exchange;
+use super::framing::MessageState;
 use super::pool::{Link, Pool};
 use super::pools::Pools;
 use super::{Cause, Egress, Failure, SendError, Transport, Upload};
@@ -88,8 +88,8 @@ impl Transport for HttpTransport {
     ) -> Result<Response<HttpBody>, SendError> {
         let result = match &mut lease.link {
             Some(Link::Http1(link)) => {
-                let spelling = request.extensions().get().cloned();
-                *link.exchange.lock() = Exchange { is_head_due: true, request: spelling, reply: None };
+                let header_case = request.extensions().get().cloned();
+                *link.exchange.lock() = MessageState { is_head_due: true, request: header_case, reply: None };
                 link.sender.try_send_request(request).await
             }
             Some(Link::Http2(link)) => {
@@ -105,7 +105,11 @@ impl Transport for HttpTransport {
         })?;
         match &mut lease.link {
             Some(Link::Http1(link)) => {
-                link.exchange.lock().reply.take().map(|spelling| response.extensions_mut().insert(spelling));
+                link.exchange
+                    .lock()
+                    .reply
+                    .take()
+                    .map(|header_case| response.extensions_mut().insert(header_case));
                 if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                     link.driver.detach();
                 }

@@ -16,7 +16,7 @@ use tokio::task::{AbortHandle, JoinSet, spawn_local};
 use tokio_rustls::TlsConnector;
 
 use super::egress::{Egress, tunnel};
-use super::framing::Exchange;
+use super::framing::MessageState;
 use super::socket::Socket;
 use super::{Cause, Failure, LocalExecutor, Upload};
 use crate::config::Endpoint;
@@ -51,7 +51,7 @@ impl Drop for Driver {
 pub async fn http1(
     endpoint: &Endpoint,
     egress: &Egress,
-) -> Result<(http1::SendRequest<Upload>, Driver, Arc<Mutex<Exchange>>), Failure> {
+) -> Result<(http1::SendRequest<Upload>, Driver, Arc<Mutex<MessageState>>), Failure> {
     let socket = open(endpoint, egress, b"http/1.1").await?;
     let exchange = Arc::clone(&socket.framing.exchange);
     let (mut sender, connection) = http1::Builder::new()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use memchr::{memchr, memchr_iter};
 use parking_lot::Mutex;
 
-use super::Spelling;
+use super::HeaderCase;
 
 const FRAMING_HEADERS: [&[u8]; 2] = [b"content-length", b"transfer-encoding"];
 
@@ -18,16 +18,16 @@ pub struct UntidyFraming;
 
 /// What a request and its socket tell each other, past hyper.
 #[derive(Default)]
-pub struct Exchange {
+pub struct MessageState {
     /// Set by whoever sends a request, and cleared once the reply's head has been read.
     pub is_head_due: bool,
-    pub request: Option<Spelling>,
-    pub reply: Option<Spelling>,
+    pub request: Option<HeaderCase>,
+    pub reply: Option<HeaderCase>,
 }
 
 #[derive(Default)]
 pub struct FramingCheck {
-    pub exchange: Arc<Mutex<Exchange>>,
+    pub exchange: Arc<Mutex<MessageState>>,
     /// The start of a line whose end has not come. hyper's limit on a head bounds it, and `Head::names` too.
     partial_line: Vec<u8>,
     head: Head,
@@ -56,7 +56,7 @@ impl FramingCheck {
                 self.head.read_line(&line)?
             };
             if has_ended {
-                (exchange.is_head_due, exchange.reply) = (false, Spelling::of(&self.head.names));
+                (exchange.is_head_due, exchange.reply) = (false, HeaderCase::of(&self.head.names));
                 return Ok(());
             }
             start = end + 1;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use super::resolve::ChosenBy;
 use super::{Cause, Egress, Failure};
 use crate::config::Endpoint;
-use crate::policy::address::AddressGuard;
+use crate::net::address::AddressGuard;
 
 impl Egress {
     /// A connection goes to one of exactly these, so a name gains nothing by changing its answer.
@@ -77,7 +77,7 @@ mod tests {
 
     use super::*;
     use crate::config::Config;
-    use crate::policy::origin::Origin;
+    use crate::net::origin::Origin;
     use crate::transport::resolve::Resolver;
     use crate::transport::{HttpTransport, Transport};
 

@@ -1,18 +1,20 @@
 //! Connections and replayable bodies. Errors say whether the request may have left; what follows from
 //! that is not decided here.
 
+mod accept;
 mod client;
 mod dial;
 mod egress;
 mod failure;
 mod framing;
 mod guard;
+mod header_case;
+mod once;
 mod payload;
 mod pool;
 mod pools;
 mod resolve;
 mod socket;
-mod spelling;
 mod spool;
 
 use std::sync::Arc;
@@ -21,11 +23,13 @@ use bytes::Bytes;
 use http::{Request, Response};
 use tokio::time::Instant;
 
+pub use accept::next_connection;
 pub use client::{HttpBody, HttpTransport};
 pub use egress::Egress;
 pub use failure::{Cause, Failure, tls_advice};
+pub use header_case::{CaseRestorer, HeaderCase, head_lines};
+pub use once::send_once;
 pub use payload::{Payload, Position, Upload, UploadProgress};
-pub use spelling::{Respeller, Spelling, head_lines};
 pub use spool::{BodyError, Spool};
 
 use crate::config::Endpoint;

@@ -9,36 +9,16 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::BoxError;
-use super::spool::{BLOCK, BodyError, Reservation, SLOWEST_UPLOAD, Spool, SpoolFile};
+use super::spool::{BLOCK, BodyError, Kept, Rest, SLOWEST_UPLOAD, Spool};
 
 /// A body up to this size fits in the socket's buffer, so its upload takes no time worth tracking.
 const SMALL: u64 = 64 * 1024;
-
-type Rest = UnsyncBoxBody<Bytes, BodyError>;
-
-/// The file's bytes come first, then the tail's.
-#[derive(Default)]
-pub(super) struct Kept {
-    pub file: Option<SpoolFile>,
-    pub tail: Bytes,
-    pub trailers: Option<HeaderMap>,
-    pub spool: Option<Arc<Spool>>,
-    pub _memory: Option<Reservation>,
-}
-
-impl Kept {
-    fn len(&self) -> u64 {
-        self.file.as_ref().map_or(0, SpoolFile::len) + self.tail.len() as u64
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Payload {
@@ -54,7 +34,20 @@ impl From<Bytes> for Payload {
 }
 
 impl Payload {
-    pub(super) fn spooled(kept: Kept, rest: Option<Rest>) -> Self {
+    /// One that the spool could not keep whole can be sent once.
+    pub async fn read<B>(
+        body: B,
+        spool: &Arc<Spool>,
+        max_body: u64,
+        idle: Duration,
+    ) -> Result<Self, BodyError>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        spool.record(body, max_body, idle).await.map(|(kept, rest)| Self::spooled(kept, rest))
+    }
+
+    fn spooled(kept: Kept, rest: Option<Rest>) -> Self {
         Self { kept: Some(Arc::new(kept)), rest: rest.map(|rest| Arc::new(Mutex::new(Some(rest)))) }
     }
 
@@ -99,7 +92,7 @@ impl Payload {
     /// Another body, kept as this one is. `None` if the spool has no room for it.
     pub fn replaced_by(&self, body: Vec<u8>) -> Option<Self> {
         match self.kept.as_ref().and_then(|kept| kept.spool.as_ref()) {
-            Some(spool) => spool.keep(body),
+            Some(spool) => spool.keep(body).map(|kept| Self::spooled(kept, None)),
             None => Some(Bytes::from(body).into()),
         }
     }

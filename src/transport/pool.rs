@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::dial::{self, Driver, MAX_STREAMS};
-use super::framing::Exchange;
+use super::framing::MessageState;
 use super::{Egress, Failure, Upload};
 use crate::config::Endpoint;
 
@@ -18,7 +18,7 @@ const MAX_IDLE: usize = 1024;
 pub struct Exclusive {
     pub sender: http1::SendRequest<Upload>,
     pub driver: Driver,
-    pub exchange: Arc<Mutex<Exchange>>,
+    pub exchange: Arc<Mutex<MessageState>>,
     opened: Instant,
     last_used: Instant,
 }

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Respeller;
+use super::CaseRestorer;
 use super::framing::FramingCheck;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -21,7 +21,7 @@ pub struct Socket {
     parked: Option<(io::Error, Waker)>,
     read_ended: bool,
     pub framing: FramingCheck,
-    respeller: Respeller,
+    case_restorer: CaseRestorer,
 }
 
 impl Socket {
@@ -31,18 +31,18 @@ impl Socket {
             parked: None,
             read_ended: false,
             framing: FramingCheck::default(),
-            respeller: Respeller::default(),
+            case_restorer: CaseRestorer::default(),
         }
     }
 
     fn writing<T>(
         &mut self,
         cx: &mut Context<'_>,
-        write: impl FnOnce(Pin<&mut dyn Stream>, &mut Respeller, &mut Context<'_>) -> Poll<io::Result<T>>,
+        write: impl FnOnce(Pin<&mut dyn Stream>, &mut CaseRestorer, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         let error = match self.parked.take() {
             Some((error, _)) => error,
-            None => match write(Pin::new(&mut *self.stream), &mut self.respeller, cx) {
+            None => match write(Pin::new(&mut *self.stream), &mut self.case_restorer, cx) {
                 Poll::Ready(Err(error)) => error,
                 other => return other,
             },
@@ -77,11 +77,13 @@ impl AsyncRead for Socket {
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let due = self.framing.exchange.lock().request.take();
-        self.writing(cx, |stream, respeller, cx| respeller.write(due, buf, |buf| stream.poll_write(cx, buf)))
+        self.writing(cx, |stream, case_restorer, cx| {
+            case_restorer.write(due, buf, |buf| stream.poll_write(cx, buf))
+        })
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.respeller.record_flush();
+        self.case_restorer.record_flush();
         self.writing(cx, |stream, _, cx| stream.poll_flush(cx))
     }
 

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use http::HeaderMap;
 use http_body::Body;
 use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use tokio::time::{Instant, timeout_at};
 
 use super::BoxError;
-use super::payload::{Kept, Payload};
 use crate::config::SpoolLimits;
 
 /// The most that one body keeps in memory, and so also the size of a disk write.
@@ -22,6 +23,8 @@ pub const BLOCK: usize = 256 * 1024;
 /// After its first idle timeout a body must average this many bytes a second, or a trickle could hold its
 /// place for ever.
 pub const SLOWEST_UPLOAD: u64 = 1024;
+
+pub type Rest = UnsyncBoxBody<Bytes, BodyError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
@@ -96,14 +99,13 @@ impl Spool {
         (self.memory.used.load(Ordering::Relaxed), self.disk.used.load(Ordering::Relaxed))
     }
 
-    /// Reads the whole body if it can be kept. Past `max_body`, or when the spool is full, the payload holds
-    /// what was read and the unread rest, and can be sent once.
-    pub async fn record<B>(
+    /// Reads the whole body if it can be kept. Past `max_body`, or when the spool is full, the rest is left unread.
+    pub(super) async fn record<B>(
         self: &Arc<Self>,
         mut body: B,
         max_body: u64,
         idle: Duration,
-    ) -> Result<Payload, BodyError>
+    ) -> Result<(Kept, Option<Rest>), BodyError>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
@@ -138,21 +140,18 @@ impl Spool {
         }
         let rest = (!keeping).then(|| body.map_err(|error| BodyError::Broken(error.into())).boxed_unsync());
         let (spool, _memory) = (Some(Arc::clone(self)), Some(memory));
-        Ok(Payload::spooled(Kept { file, tail: tail.freeze(), trailers, spool, _memory }, rest))
+        Ok((Kept { file, tail: tail.freeze(), trailers, spool, _memory }, rest))
     }
 
     /// Keeps a body that is already whole. It may write to the disk on this thread.
-    pub(super) fn keep(self: &Arc<Self>, body: Vec<u8>) -> Option<Payload> {
+    pub(super) fn keep(self: &Arc<Self>, body: Vec<u8>) -> Option<Kept> {
         let kept = Kept { spool: Some(Arc::clone(self)), ..Kept::default() };
         if let Some(memory) = (body.len() <= BLOCK).then(|| self.memory.reserve(body.len())).flatten() {
-            return Some(Payload::spooled(Kept { tail: body.into(), _memory: Some(memory), ..kept }, None));
+            return Some(Kept { tail: body.into(), _memory: Some(memory), ..kept });
         }
         let (reserved, file) = (self.disk.reserve(body.len())?, tempfile::tempfile_in(&self.dir).ok()?);
         file.write_all_at(&body, 0).ok()?;
-        Some(Payload::spooled(
-            Kept { file: Some(SpoolFile { file: Arc::new(file), reserved }), ..kept },
-            None,
-        ))
+        Some(Kept { file: Some(SpoolFile { file: Arc::new(file), reserved }), ..kept })
     }
 
     async fn append(&self, spooled: &mut Option<SpoolFile>, block: Bytes) -> io::Result<()> {
@@ -170,5 +169,21 @@ impl Spool {
             None => *spooled = Some(SpoolFile { file, reserved: room }),
         }
         Ok(())
+    }
+}
+
+/// The file's bytes come first, then the tail's.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub file: Option<SpoolFile>,
+    pub tail: Bytes,
+    pub trailers: Option<HeaderMap>,
+    pub spool: Option<Arc<Spool>>,
+    pub _memory: Option<Reservation>,
+}
+
+impl Kept {
+    pub fn len(&self) -> u64 {
+        self.file.as_ref().map_or(0, SpoolFile::len) + self.tail.len() as u64
     }
 }

@@ -52,7 +52,7 @@ async fn a_healthy_request_logs_nothing_and_a_failed_one_gets_an_id() {
 #[tokio::test]
 async fn secrets_stay_out_of_logs_metrics_and_errors() {
     let (mock, closed) = (Mock::script([status(503).body("MARKER-reply")]), Port::reserve());
-    let policy = "headers.X-Api-Key = 'MARKER-set'\nquery.key = 'MARKER-added'";
+    let policy = &format!("headers.X-Api-Key = 'MARKER-set'\nquery.key = 'MARKER-added'{NO_HOLD}");
     let mut proxy = Setup::to(&mock.url, policy)
         .config(&format!("log.level = 'trace'\n[upstreams.closed]\nurl = '{}'\n{policy}", closed.url()))
         .start()

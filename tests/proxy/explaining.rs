@@ -241,7 +241,7 @@ async fn an_outage_is_summarised_with_counts_and_hides_no_other_line() {
 async fn a_misspelled_header_is_named_in_the_reply() {
     let mock = Mock::script([status(200)]);
     let proxy = Proxy::to(&mock.url, "").await;
-    let request = || proxy.get("/up/x").header("retryd-key", "k");
+    let request = || proxy.get("/up/x").header("retryd-max-attempts", "2");
 
     let answer = request()
         .header("Retryd-Timout", "1s")

@@ -7,7 +7,7 @@ async fn start(upstreams: &[(&str, &str, &str)]) -> Proxy {
     let table =
         |(name, url, policy): &(&str, &str, &str)| format!("[upstreams.{name}]\nurl = '{url}'\n{policy}\n");
     let config: String = upstreams.iter().map(table).collect();
-    Setup::new(&config).config("defaults.retry.max_attempts = 2").start().await
+    Setup::new(&config).config("defaults = { retry.max_attempts = 2, circuit.hold = '50ms' }").start().await
 }
 
 #[tokio::test]

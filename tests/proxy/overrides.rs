@@ -7,7 +7,7 @@ use crate::support::*;
 #[tokio::test]
 async fn max_attempts_can_be_lowered_but_not_raised() {
     let mock = Mock::script([status(503)]);
-    let proxy = Proxy::to(&mock.url, "retry.max_attempts = 3").await;
+    let proxy = Proxy::to(&mock.url, &format!("retry.max_attempts = 3{NO_HOLD}")).await;
 
     for (asked, made) in [("1", 1), ("2", 2), ("50", 3)] {
         let answer = proxy.get("/up/x").header("retryd-max-attempts", asked).await;

@@ -31,6 +31,19 @@ async fn a_route_matches_on_headers_and_json_fields() {
 }
 
 #[tokio::test]
+async fn a_header_is_tested_as_it_arrived_whether_or_not_another_route_tests_json() {
+    for other in ["name = 'other', path = '/y'", "name = 'other', json = { '$.a' = 1 }"] {
+        let mock = Mock::script([status(200)]);
+        let routes = format!("routes = [{{ {other} }}, {{ name = 'inner', header.X-Forwarded-Host = 'a' }}]");
+        let proxy = Proxy::to(&mock.url, &routes).await;
+
+        proxy.post("/up/x").header("x-forwarded-host", "a").body("{}").await;
+
+        proxy.expect_metric("retryd_requests_total route=inner", 1).await;
+    }
+}
+
+#[tokio::test]
 async fn an_untrusted_method_makes_no_request_safe_to_repeat() {
     let (mock, spare) = (Mock::script([status(500)]), Mock::script([status(200)]));
     let proxy = Setup::queueing(&mock.url, "trust_method = false\nfallback = ['spare']")

@@ -16,7 +16,7 @@ async fn the_sdk_is_told_to_stop_whenever_retryd_gives_up() {
         ("GET", status(429).header("retry-after", "3600"), "throttled", "false"),
     ] {
         let mock = Mock::script([reply.header("x-should-retry", "true")]);
-        let proxy = Proxy::to(&mock.url, STOP).await;
+        let proxy = Proxy::to(&mock.url, &[STOP, NO_HOLD].concat()).await;
 
         let answer = proxy.request(method, "/up/x").await;
 
@@ -37,7 +37,7 @@ async fn retryds_own_errors_take_the_shape_that_the_sdk_reads() {
         ("{ e = 1 }", "/outcome", json!("exhausted")),
         ("[{ code = 'http_{status}' }]", "", json!([{"code": "http_502"}])),
     ] {
-        let policy = format!("sdk = {{ error = {shape}, content_type = 'application/json' }}");
+        let policy = format!("sdk = {{ error = {shape}, content_type = 'application/json' }}{NO_HOLD}");
         let proxy = Proxy::to(&closed.url(), &policy).await;
 
         let answer = proxy.get("/up/x").await;

@@ -117,7 +117,9 @@ async fn the_caller_learns_that_a_failed_write_may_have_happened_and_under_which
         ("GET", None, [500, 500], false, false),
     ] {
         let mock = Mock::script(codes.map(status));
-        let proxy = Proxy::to(&mock.url, "idempotency.generate = true\nretry.max_attempts = 2").await;
+        let proxy =
+            Proxy::to(&mock.url, &format!("idempotency.generate = true{NO_HOLD}retry.max_attempts = 2"))
+                .await;
         let request = proxy.request(method, "/up/payouts");
 
         let answer =

@@ -7,7 +7,7 @@ use crate::policy::schedule::Reason;
 use crate::telemetry::CallResult;
 use crate::transport::Cause;
 
-pub struct Advice {
+pub struct Remedy {
     pub title: String,
     pub remedy: &'static str,
     /// The likely remedy is a change to the request.
@@ -19,7 +19,7 @@ pub fn is_doubt(reason: Option<Reason>) -> bool {
     matches!(reason, Some(Reason::Unknown | Reason::KeyExpired))
 }
 
-pub fn for_cause(upstream: &str, reason: Option<Reason>, last_status: Option<u16>) -> Advice {
+pub fn for_cause(upstream: &str, reason: Option<Reason>, last_status: Option<u16>) -> Remedy {
     let (title, remedy) = match reason {
         Some(Reason::Permanent) | None => return for_refusal(upstream, last_status),
         Some(Reason::Quota) => (
@@ -63,20 +63,20 @@ pub fn for_cause(upstream: &str, reason: Option<Reason>, last_status: Option<u16
             "Look it up at the provider. If it is not there, have the application send it again. Then discard this copy.",
         ),
     };
-    Advice { title, remedy, needs_edit: reason == Some(Reason::OriginChanged) }
+    Remedy { title, remedy, needs_edit: reason == Some(Reason::OriginChanged) }
 }
 
-pub fn for_host(host: &str) -> Advice {
+pub fn for_host(host: &str) -> Remedy {
     let remedy = "Each delivery's page says what went wrong. Requeue them once the host works again.";
-    Advice { title: format!("Not delivered to {host}"), remedy, needs_edit: false }
+    Remedy { title: format!("Not delivered to {host}"), remedy, needs_edit: false }
 }
 
-pub fn for_discarded() -> Advice {
+pub fn for_discarded() -> Remedy {
     let remedy = "They will not be sent unless they are requeued. Each can be edited first, on its own page.";
-    Advice { title: "Discarded deliveries".to_owned(), remedy, needs_edit: false }
+    Remedy { title: "Discarded deliveries".to_owned(), remedy, needs_edit: false }
 }
 
-fn for_refusal(upstream: &str, status: Option<u16>) -> Advice {
+fn for_refusal(upstream: &str, status: Option<u16>) -> Remedy {
     let (problem, remedy, needs_edit) = match status {
         Some(401) => (
             "did not accept the credentials",
@@ -121,7 +121,7 @@ fn for_refusal(upstream: &str, status: Option<u16>) -> Advice {
             false,
         ),
     };
-    Advice { title: format!("{upstream} {problem}"), remedy, needs_edit }
+    Remedy { title: format!("{upstream} {problem}"), remedy, needs_edit }
 }
 
 /// What one call got, as the end of a sentence.

@@ -11,7 +11,7 @@ use http::header::{
 };
 
 use super::Console;
-use crate::policy::digest::Digest;
+use crate::text::digest::Digest;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";

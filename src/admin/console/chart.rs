@@ -13,13 +13,13 @@ const HEIGHT: f64 = 48.0;
 const MOST_POINTS: usize = 120;
 
 /// `None` leaves a gap.
-type Line = Vec<Option<f64>>;
+type Series = Vec<Option<f64>>;
 
 /// `samples` is oldest first, and ends with the present.
 pub fn charts(samples: &[Sample], with_backlog: bool) -> Markup {
     let Some(now) = samples.last() else { return html! {} };
     let step = samples.len().div_ceil(MOST_POINTS);
-    let line = |value: fn(&Sample) -> Option<f64>| -> Line {
+    let line = |value: fn(&Sample) -> Option<f64>| -> Series {
         samples.iter().rev().step_by(step).map(value).collect()
     };
     let since = format!("{} ago", span(SAMPLE_INTERVAL * (samples.len() as u32 - 1)));
@@ -50,7 +50,7 @@ pub fn charts(samples: &[Sample], with_backlog: bool) -> Markup {
 }
 
 /// Each line is newest first.
-fn chart(title: &str, present: Markup, lines: &[Line], since: &str, scale: fn(f64) -> String) -> Markup {
+fn chart(title: &str, present: Markup, lines: &[Series], since: &str, scale: fn(f64) -> String) -> Markup {
     let top = lines.iter().flatten().flatten().copied().fold(1.0, f64::max);
     html! {
         figure.chart {
@@ -68,7 +68,7 @@ fn chart(title: &str, present: Markup, lines: &[Line], since: &str, scale: fn(f6
 }
 
 /// The line, and the area under it.
-fn paths(line: &Line, top: f64) -> (String, String) {
+fn paths(line: &Series, top: f64) -> (String, String) {
     let last = line.len().saturating_sub(1).max(1) as f64;
     let point = |(age, value): (usize, &Option<f64>)| {
         value.map(|value| (WIDTH * (1.0 - age as f64 / last), HEIGHT - (HEIGHT - 4.0) * value / top))

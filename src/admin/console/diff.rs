@@ -1,25 +1,24 @@
 //! Shows the difference between two texts, line by line.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use maud::{Markup, html};
-use similar::{Algorithm, ChangeTag, capture_diff_slices_deadline, group_diff_ops};
+use similar::{ChangeTag, group_diff_ops};
+
+use crate::text::diff::diff;
 
 const CONTEXT: usize = 3;
-/// After this, more lines are marked as changed than need be.
 const COMPARING_TIME: Duration = Duration::from_millis(200);
 
 /// Nothing, if they are the same. All of a change is shown, since it is what will be sent.
 pub fn show(title: &str, before: &str, after: &str) -> Markup {
     let [old, new] =
         [before, after].map(|text| text.split('\n').filter(|_| !text.is_empty()).collect::<Vec<_>>());
-    let changes =
-        capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + COMPARING_TIME));
     html! {
         @if before != after {
             h3 { (title) }
             .code.diff tabindex="0" role="group" aria-label={ "Change to: " (title) } {
-                @for (place, stretch) in group_diff_ops(changes, CONTEXT).iter().enumerate() {
+                @for (place, stretch) in group_diff_ops(diff(&old, &new, COMPARING_TIME), CONTEXT).iter().enumerate() {
                     @if place > 0 { .gap { "⋯" } }
                     @for line in stretch.iter().flat_map(|change| change.iter_changes(&old, &new)) {
                         @match line.tag() {

@@ -6,21 +6,21 @@ use percent_encoding::{AsciiSet, utf8_percent_encode};
 
 use super::links::Pair;
 use crate::admin::input::Input;
-use crate::policy::digest::Digest;
-use crate::queue::{ActionError, DeliveryView, Edit, NewBody, Part, RequestView, with_outdated_marks};
+use crate::queue::{ActionError, DeliveryView, Edit, EditedPart, NewBody, RequestView, with_outdated_marks};
+use crate::text::digest::Digest;
 
 /// What people type in a path, and a browser would escape for them. So is everything beyond ASCII.
 const TYPED: &AsciiSet = &AsciiSet::EMPTY.add(b' ').add(b'"').add(b'<').add(b'>');
 
 /// Lines end in LF here, whatever the browser sent or the stored body has.
 #[derive(Clone)]
-pub struct Field {
+pub struct FormField {
     pub text: String,
     /// A digest of the text that the person began with.
     began_as: String,
 }
 
-impl Field {
+impl FormField {
     fn new(text: String) -> Self {
         Self { began_as: digest(&text), text }
     }
@@ -43,10 +43,10 @@ pub struct Draft {
     pub version: i64,
     /// That delivery's `hidden_digest`.
     hidden: String,
-    pub path: Field,
-    pub headers: Field,
+    pub path: FormField,
+    pub headers: FormField,
     /// `None` if the body cannot go through a text field unharmed.
-    pub body: Option<Field>,
+    pub body: Option<FormField>,
 }
 
 impl Draft {
@@ -56,9 +56,9 @@ impl Draft {
         Some(Self {
             version: delivery.revised,
             hidden: delivery.hidden_digest.clone(),
-            path: Field::new(request.target()),
-            headers: Field::new(header_lines(request)),
-            body: request.content.decoded.editable_text().map(Field::new),
+            path: FormField::new(request.target()),
+            headers: FormField::new(header_lines(request)),
+            body: request.content.decoded.editable_text().map(FormField::new),
         })
     }
 
@@ -67,7 +67,7 @@ impl Draft {
         let (version, hidden) = (fields.version().ok()??, fields.text("hidden_was")?);
         let mut field = |name: &str| {
             let began_as = fields.text(&format!("{name}_was"))?;
-            Some(Field { text: fields.text(name).unwrap_or_default().replace("\r\n", "\n"), began_as })
+            Some(FormField { text: fields.text(name).unwrap_or_default().replace("\r\n", "\n"), began_as })
         };
         Some(Self { version, hidden, path: field("path")?, headers: field("headers")?, body: field("body") })
     }
@@ -101,7 +101,7 @@ impl Draft {
         }
         let body = match (self.body, stored.body) {
             (Some(own), Some(stored)) => Some(own.onto(stored)),
-            (own, stored) => own.filter(Field::is_touched).or(stored),
+            (own, stored) => own.filter(FormField::is_touched).or(stored),
         };
         Self {
             version: stored.version,
@@ -126,9 +126,9 @@ impl Draft {
         Ok(Edit {
             path: self.path.is_touched().then(|| target(&self.path.text)),
             headers: headers
-                .map_err(|problem| ActionError::Invalid(Some(Part::Headers), problem))?
+                .map_err(|problem| ActionError::Invalid(Some(EditedPart::Headers), problem))?
                 .unwrap_or_default(),
-            body: self.body.clone().filter(Field::is_touched).map(|body| NewBody::View(body.text)),
+            body: self.body.clone().filter(FormField::is_touched).map(|body| NewBody::View(body.text)),
         })
     }
 

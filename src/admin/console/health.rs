@@ -34,17 +34,13 @@ pub fn label(state: &UpstreamState) -> (Tone, &'static str) {
         _ if failures >= FAILING && state.last_call.is_some_and(is_refusal) => (Tone::Bad, "Refusing calls"),
         _ if failures >= FAILING => (Tone::Bad, "Failing"),
         _ if is_silent(state) => (Tone::Busy, "Awaiting answers"),
-        _ if failures > 0 || accepted(state) < HEALTHY => (Tone::Warn, "Some calls fail"),
+        _ if failures > 0 || state.accepted_calls_ratio < HEALTHY => (Tone::Warn, "Some calls fail"),
         _ => (Tone::Good, "Up"),
     }
 }
 
 fn is_silent(state: &UpstreamState) -> bool {
     state.in_flight > 0 && state.last_call.is_none_or(|call| call.ended.elapsed() > SILENCE)
-}
-
-fn accepted(state: &UpstreamState) -> f64 {
-    state.accepted_calls as f64 / state.calls.max(1) as f64
 }
 
 pub fn in_words(state: &UpstreamState) -> String {
@@ -64,7 +60,7 @@ pub fn in_words(state: &UpstreamState) -> String {
         calls => format!(
             "{} in the last minute, {} accepted",
             counted(calls as i64, "call", "calls"),
-            percent(accepted(state))
+            percent(state.accepted_calls_ratio)
         ),
     };
     let last = state.last_call.map(|LastCall { ended, result, .. }| {

@@ -27,7 +27,7 @@ use axum::routing::{get, post};
 
 use super::Admin;
 use crate::queue::Queue;
-use crate::telemetry::History;
+use crate::telemetry::Samples;
 use page::Page;
 
 /// Room for the largest draft, formatted and percent-encoded.
@@ -38,7 +38,7 @@ const LARGEST_SIGN_IN: usize = 256 << 10;
 #[derive(Clone)]
 struct Console {
     admin: Admin,
-    history: Arc<History>,
+    samples: Arc<Samples>,
 }
 
 impl Console {
@@ -51,7 +51,7 @@ impl Console {
 pub fn start(admin: &Admin) -> Router<Admin> {
     use pages::*;
 
-    let console = Console { admin: admin.clone(), history: Arc::default() };
+    let console = Console { admin: admin.clone(), samples: Arc::default() };
     tokio::spawn(Arc::clone(&admin.sessions).keep_store_current());
     tokio::spawn(sampler::run(console.clone()));
     Router::new()

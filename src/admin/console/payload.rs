@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::words::{shortened, size};
 use crate::policy::condition::text_of;
-use crate::queue::{Content, Decoded, LARGEST_EXPANDED, Limit, ReplyView};
+use crate::queue::{Content, Decoded, LARGEST_EXPANDED, ReplyView, ViewLimit};
 
 const LARGEST_SHOWN: usize = 64 << 10;
 const EXCERPT: usize = 2000;
@@ -34,9 +34,9 @@ fn body(label: &str, Content { body, decoded, .. }: &Content, download: &str) ->
         }
         p.muted {
             @match decoded.limit {
-                Some(Limit::Binary) => "Binary data, which cannot be shown as text: ",
-                Some(Limit::Undecodable) => "Its compression is damaged or of an unknown kind, so it cannot be shown: ",
-                Some(Limit::ExpandsTooFar) => {
+                Some(ViewLimit::Binary) => "Binary data, which cannot be shown as text: ",
+                Some(ViewLimit::Undecodable) => "Its compression is damaged or of an unknown kind, so it cannot be shown: ",
+                Some(ViewLimit::ExpandsTooFar) => {
                     "It expands to more than " (size(LARGEST_EXPANDED)) ", so only its start is shown and searched: "
                 }
                 None if is_large => "Too large to show in full, so this is only its start: ",

@@ -4,10 +4,10 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Console;
 use super::words::backlog;
-use crate::queue::Counts;
+use crate::queue::StatusCounts;
 use crate::telemetry::{SAMPLE_INTERVAL, Sample};
 
-pub async fn run(Console { admin, history, .. }: Console) {
+pub async fn run(Console { admin, samples, .. }: Console) {
     let mut ticks = interval(SAMPLE_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
@@ -17,9 +17,9 @@ pub async fn run(Console { admin, history, .. }: Console) {
         if let Some(queue) = &admin.proxy.queue
             && let Ok(Ok(totals)) = timeout(SAMPLE_INTERVAL / 2, queue.totals(None)).await
         {
-            counts = Some(Counts::by_upstream(&totals));
+            counts = Some(StatusCounts::by_upstream(&totals));
         }
-        history.record(admin.proxy.router().destinations.iter().map(|(name, destination)| {
+        samples.record(admin.proxy.router().destinations.iter().map(|(name, destination)| {
             let backlog = counts.as_ref().map(|counts| counts.get(name).map_or(0, backlog));
             (name.clone(), Sample { minute: destination.default.metrics.last_minute(), backlog })
         }));

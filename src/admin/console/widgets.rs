@@ -4,7 +4,7 @@ use maud::{Markup, Render, html};
 
 use super::links::{self, Pair};
 use super::words;
-use crate::queue::{Counts, Filter, Status, Total};
+use crate::queue::{Filter, Status, StatusCounts, Total};
 
 /// In the order in which they are shown.
 pub const STATUSES: [Status; 5] =
@@ -85,7 +85,7 @@ pub fn hidden(pairs: impl IntoIterator<Item = Pair>) -> Markup {
 pub fn tiles(totals: &[Total], filter: &Filter) -> Markup {
     let own =
         totals.iter().filter(|total| filter.upstream.as_ref().is_none_or(|name| *name == total.upstream));
-    let (ever, stored) = (Counts::ever(own.clone()), Counts::stored(own));
+    let (ever, stored) = (StatusCounts::ever(own.clone()), StatusCounts::stored(own));
     html! {
         .tiles {
             @for status in STATUSES {
@@ -100,7 +100,7 @@ pub fn tiles(totals: &[Total], filter: &Filter) -> Markup {
 }
 
 /// An SVG, because the content security policy allows no `style` attribute to set a width.
-pub fn progress(counts: &Counts) -> Markup {
+pub fn progress(counts: &StatusCounts) -> Markup {
     let options =
         [Status::Delivered, Status::Discarded, Status::NeedsAttention, Status::Sending, Status::Queued];
     let share = |count: i64| format!("{:.2}%", count as f64 * 100.0 / counts.total().max(1) as f64);

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 use maud::{Markup, html};
 
-use crate::queue::{Counts, Status};
+use crate::queue::{Status, StatusCounts};
 
 /// With commas between the thousands.
 pub fn number(value: i64) -> String {
@@ -80,7 +80,7 @@ pub fn status(status: Status) -> &'static str {
 }
 
 /// Those that are still being tried.
-pub fn backlog(counts: &Counts) -> i64 {
+pub fn backlog(counts: &StatusCounts) -> i64 {
     counts.of(Status::Queued) + counts.of(Status::Sending)
 }
 

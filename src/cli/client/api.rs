@@ -8,8 +8,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::rt::TokioIo;
+use http_body_util::Full;
 use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -19,13 +18,12 @@ use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
 use super::output::printable;
-use super::{Failure, Options};
+use super::{CommandError, Options};
 use crate::config::URL_COMPONENT;
+use crate::transport::send_once;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Room for a delivery of the largest size, with its original.
-const LARGEST_ANSWER: usize = 1 << 30;
 const LARGEST_PAGE: usize = 1000;
 /// How the API's refusal ends when it wants a confirmation.
 const CONFIRM_HINT: &str = " (confirm=true)";
@@ -39,14 +37,14 @@ pub struct Refused {
     detail: String,
 }
 
-pub struct Api {
+pub struct AdminClient {
     pub address: Authority,
     pub timeout: Duration,
     authorization: Option<HeaderValue>,
     tls: Option<TlsConnector>,
 }
 
-impl Api {
+impl AdminClient {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
         Ok(Self { authorization: options.authorization()?, ..Self::without_token(options)? })
     }
@@ -61,8 +59,12 @@ impl Api {
         })
     }
 
-    pub fn get(&self, path: &[&str]) -> anyhow::Result<Value> {
-        self.call(Method::GET, path, &[], None)
+    pub fn get(&self, path: &[&str], parameters: &[(&str, String)]) -> anyhow::Result<Value> {
+        self.call(Method::GET, path, parameters, None)
+    }
+
+    pub fn post(&self, path: &[&str], parameters: &[(&str, String)]) -> anyhow::Result<Value> {
+        self.call(Method::POST, path, parameters, None)
     }
 
     /// Follows `next` until there are `limit` items, since a search's pages may be short or empty. Returns them as one
@@ -79,7 +81,7 @@ impl Api {
             let mut parameters = filter.clone();
             parameters.push(("limit", (limit - items.len()).min(LARGEST_PAGE).to_string()));
             parameters.extend(cursor.clone().map(|cursor| ("cursor", cursor)));
-            let page = self.call(Method::GET, path, &parameters, None)?;
+            let page = self.get(path, &parameters)?;
             items.extend_from_slice(self.items(&page)?);
             let next = page["next"].as_str().map(str::to_owned);
             let all = first.get_or_insert(page);
@@ -117,7 +119,7 @@ impl Api {
         }
         let detail = printable(answer["detail"].as_str().unwrap_or(status.as_str()));
         if let Some(warning) = detail.strip_suffix(CONFIRM_HINT) {
-            return Err(Failure::Unconfirmed(format!("{warning} (--confirm)")).into());
+            return Err(CommandError::Unconfirmed(format!("{warning} (--confirm)")).into());
         }
         let detail = match status {
             StatusCode::UNAUTHORIZED => {
@@ -152,12 +154,12 @@ impl Api {
             let socket = socket.await.map_err(|error| {
                 format!("cannot reach retryd at {address}: {error}. Is it running? Name its admin port with --admin")
             })?;
-            let reply = within(self.timeout, send(socket, request)).await;
+            let reply = within(self.timeout, send_once(socket, request)).await;
             reply.map_err(|error| format!("no answer from {address}: {error:#}{doubt}"))
         });
         // A DNS lookup cannot be cancelled, and is not worth waiting for.
         runtime.shutdown_background();
-        Ok(reply.map_err(Failure::Unreachable)?)
+        Ok(reply.map_err(CommandError::Unreachable)?)
     }
 
     async fn connect(&self) -> anyhow::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
@@ -181,15 +183,4 @@ impl Api {
 async fn within<T>(limit: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let result = tokio::time::timeout(limit, work).await.ok();
     result.with_context(|| format!("timed out after {}", humantime::format_duration(limit)))?
-}
-
-async fn send(
-    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Request<Full<Bytes>>,
-) -> anyhow::Result<Response<Bytes>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?;
-    Ok(Response::from_parts(head, body.to_bytes()))
 }

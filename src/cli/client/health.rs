@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::json;
 
 use super::Options;
-use super::api::Api;
+use super::api::AdminClient;
 use super::output::{print_json, print_line};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn ask(args: &Args) -> anyhow::Result<&'static str> {
     let (path, word) = if args.ready { ("/readyz", "ready") } else { ("/healthz", "ok") };
-    let api = Api::without_token(&args.options)?;
+    let api = AdminClient::without_token(&args.options)?;
     let status = api.exchange(Method::GET, path, None)?.status();
     ensure!(status.is_success(), "{}{path} answered {status}", api.address);
     Ok(word)

@@ -1,10 +1,9 @@
 //! `retryd hosts`.
 
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
-use http::Method;
 
 use super::Options;
-use super::api::Api;
+use super::api::AdminClient;
 use super::output::{Column, cell, print_json, print_note, print_table};
 use super::status::notes;
 
@@ -38,8 +37,8 @@ pub struct Args {
 }
 
 pub fn run(Args { upstream, search, limit, options }: &Args) -> anyhow::Result<()> {
-    let (api, query) = (Api::new(options)?, [("q", search.clone()), ("limit", limit.to_string())]);
-    let listing = api.call(Method::GET, &["upstreams", upstream, "hosts"], &query, None)?;
+    let (api, query) = (AdminClient::new(options)?, [("q", search.clone()), ("limit", limit.to_string())]);
+    let listing = api.get(&["upstreams", upstream, "hosts"], &query)?;
     match api.items(&listing)? {
         _ if options.json => print_json(&listing)?,
         [] => print_note("No hosts found."),

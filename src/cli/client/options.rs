@@ -10,7 +10,7 @@ use http::uri::Authority;
 use rustls::ClientConfig;
 
 use crate::cli::source::DEFAULT_FILE;
-use crate::config::{AdminTrust, admin_key, parse_duration};
+use crate::config::{AdminTrust, parse_duration, peek};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7390";
 
@@ -100,7 +100,7 @@ impl Options {
     }
 
     fn configured(&self, key: &str) -> anyhow::Result<Option<String>> {
-        Ok(self.file().map_or(Ok(None), |file| admin_key(file, key))?)
+        Ok(self.file().map_or(Ok(None), |file| peek(file, &format!("admin.{key}")))?)
     }
 
     fn file(&self) -> Option<&Path> {

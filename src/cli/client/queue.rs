@@ -32,7 +32,7 @@ pub enum Command {
     /// Move a SQLite queue into the configured PostgreSQL store
     Migrate(crate::cli::migrate::Args),
     /// After restoring a dump or snapshot, and before starting retryd: count unfinished writes as possibly sent
-    Restored(crate::cli::source::Source),
+    Restored(crate::cli::source::ConfigFlags),
 }
 
 pub fn run(command: Command) -> anyhow::Result<()> {

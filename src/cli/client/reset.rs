@@ -1,10 +1,9 @@
 //! `retryd reset`.
 
 use clap::builder::NonEmptyStringValueParser;
-use http::Method;
 
 use super::Options;
-use super::api::Api;
+use super::api::AdminClient;
 use super::output::{print_json, print_line};
 
 #[derive(clap::Args)]
@@ -26,6 +25,6 @@ pub fn run(Args { upstream, host, options }: &Args) -> anyhow::Result<()> {
         Some(host) => (&["upstreams", upstream, "hosts", host, "reset"][..], format!("host {host}")),
         None => (&["upstreams", upstream, "reset"][..], format!("upstream {upstream}")),
     };
-    let result = Api::new(options)?.call(Method::POST, path, &[], None)?;
+    let result = AdminClient::new(options)?.post(path, &[])?;
     Ok(if options.json { print_json(&result) } else { print_line(&format!("Reset {what}")) }?)
 }

@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Options;
-use super::api::{Api, Refused};
+use super::api::{AdminClient, Refused};
 use super::output::{Column, cell, percent, print_json, print_line, print_note, print_table, seconds};
 
 const UPSTREAMS: &[Column] = &[
@@ -33,10 +33,10 @@ const CAUSES: &[Column] = &[
 ];
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let api = Api::new(options)?;
-    let upstreams = api.get(&["upstreams"])?;
+    let api = AdminClient::new(options)?;
+    let upstreams = api.get(&["upstreams"], &[])?;
     let upstreams = api.items(&upstreams)?;
-    let causes = match api.get(&["causes"]) {
+    let causes = match api.get(&["causes"], &[]) {
         Ok(causes) => Some(api.items(&causes)?.to_vec()),
         // The upstreams are worth showing when the queue is off, or its store is away.
         Err(error) => {

@@ -11,7 +11,7 @@ use crate::policy::identity::Identity;
 use crate::policy::{MOST_SCOPES, SWEEP_INTERVAL};
 use crate::watched::Watched;
 
-struct Endpoint {
+struct EndpointCircuit {
     breaker: Breaker,
     /// When the latest call that was answered had been sent.
     answered: Arc<Watched<Option<Instant>>>,
@@ -19,14 +19,14 @@ struct Endpoint {
 }
 
 #[derive(Default)]
-pub struct Endpoints {
-    endpoints: BTreeMap<u64, Endpoint>,
+pub struct EndpointCircuits {
+    endpoints: BTreeMap<u64, EndpointCircuit>,
     /// When the latest call that was answered, on any endpoint, had been sent.
     answered: Option<Instant>,
     swept: Option<Instant>,
 }
 
-impl Endpoints {
+impl EndpointCircuits {
     /// For how long the endpoint has been failing, if others have been answered in that time.
     pub fn failing_alone(&self, endpoint: u64, now: Instant) -> Option<Duration> {
         let age = self.endpoints.get(&endpoint)?.breaker.outage(now)?.age;
@@ -50,8 +50,11 @@ impl Endpoints {
     pub fn record_failure(&mut self, endpoint: u64, host: BreakerSettings, now: Instant) {
         if self.endpoints.len() < MOST_SCOPES || self.endpoints.contains_key(&endpoint) {
             let settings = BreakerSettings { failures: None, failure_rate: None, ..host };
-            let new =
-                || Endpoint { breaker: Breaker::new(settings), answered: Arc::default(), last_failure: now };
+            let new = || EndpointCircuit {
+                breaker: Breaker::new(settings),
+                answered: Arc::default(),
+                last_failure: now,
+            };
             self.endpoints.entry(endpoint).or_insert_with(new).last_failure = now;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::endpoints::Endpoints;
+use super::endpoints::EndpointCircuits;
 use crate::config::{GateSettings, Limits};
 use crate::policy::Priority;
 use crate::policy::allowance::Credits;
@@ -22,7 +22,7 @@ pub struct Lane {
     pub budget: Budget,
     pub rate: Option<RateLimit>,
     pub limiters: Limiters,
-    pub endpoints: Endpoints,
+    pub endpoints: EndpointCircuits,
     pub credits: Credits,
     pub health: Health,
     pub speeds: Speeds,
@@ -41,7 +41,7 @@ impl Lane {
             budget: Budget::new(settings.budget),
             rate: settings.limits.rate.map(RateLimit::new),
             limiters: Limiters::default(),
-            endpoints: Endpoints::default(),
+            endpoints: EndpointCircuits::default(),
             credits: Credits::default(),
             health: Health::default(),
             speeds: Speeds::default(),

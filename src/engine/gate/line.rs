@@ -11,7 +11,7 @@ use crate::policy::{FOREVER, Named, Priority};
 
 /// Sorts by priority, then by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct WaiterId {
     priority: Priority,
     arrived: Instant,
     number: u64,
@@ -29,7 +29,7 @@ struct Waiter {
     answer: oneshot::Sender<Answer>,
 }
 
-struct Queue {
+struct Waiters {
     /// It has not been empty since then.
     since: Instant,
     callers: BTreeMap<Share, CallersPlaces>,
@@ -39,19 +39,19 @@ struct Queue {
 
 #[derive(Default)]
 struct CallersPlaces {
-    places: BTreeSet<Place>,
+    places: BTreeSet<WaiterId>,
     per_priority: [usize; Priority::ALL.len()],
 }
 
 /// How much of the line each tenant, or each path, holds.
 #[derive(Default)]
 struct Shares {
-    members: BTreeMap<u64, BTreeSet<Place>>,
+    members: BTreeMap<u64, BTreeSet<WaiterId>>,
     by_size: BTreeSet<(usize, u64)>,
 }
 
 impl Shares {
-    fn change(&mut self, key: u64, change: impl FnOnce(&mut BTreeSet<Place>) -> bool) {
+    fn change(&mut self, key: u64, change: impl FnOnce(&mut BTreeSet<WaiterId>) -> bool) {
         let members = self.members.entry(key).or_default();
         self.by_size.remove(&(members.len(), key));
         change(members);
@@ -63,7 +63,7 @@ impl Shares {
     }
 
     /// The last request of the largest holder, if that holds more than `key` would with one more.
-    fn last_of_larger(&self, key: u64) -> Option<Place> {
+    fn last_of_larger(&self, key: u64) -> Option<WaiterId> {
         let &(size, largest) = self.by_size.last()?;
         let own = self.members.get(&key).map_or(0, BTreeSet::len);
         self.members.get(&largest)?.last().copied().filter(|_| size > own + 1)
@@ -73,15 +73,15 @@ impl Shares {
 #[derive(Default)]
 struct LaneShares {
     count: usize,
-    callers: BTreeMap<Share, BTreeSet<Place>>,
+    callers: BTreeMap<Share, BTreeSet<WaiterId>>,
     tenants: Shares,
     paths: Shares,
 }
 
 #[derive(Default)]
 pub struct Line {
-    waiters: BTreeMap<Place, Waiter>,
-    queues: BTreeMap<Blocker, Queue>,
+    waiters: BTreeMap<WaiterId, Waiter>,
+    queues: BTreeMap<Blocker, Waiters>,
     timers: BTreeSet<(Instant, Blocker)>,
     lanes: BTreeMap<usize, LaneShares>,
     joined: u64,
@@ -103,7 +103,7 @@ impl Line {
     /// How many would be served before a new request: those of its own caller that are at least as urgent, and the turns
     /// that the other callers get meanwhile.
     pub fn ahead(&self, blocker: Blocker, newcomer: &Ticket) -> usize {
-        let Some(Queue { callers, .. }) = self.queues.get(&blocker) else { return 0 };
+        let Some(Waiters { callers, .. }) = self.queues.get(&blocker) else { return 0 };
         let as_urgent =
             |own: &CallersPlaces| own.per_priority.iter().take(newcomer.priority as usize + 1).sum();
         let own = callers.get(&newcomer.share).map_or(0, as_urgent);
@@ -113,22 +113,22 @@ impl Line {
         own + others.sum::<usize>()
     }
 
-    pub fn queue(&self, blocker: Blocker) -> impl DoubleEndedIterator<Item = (Place, Candidate)> {
+    pub fn queue(&self, blocker: Blocker) -> impl DoubleEndedIterator<Item = (WaiterId, Candidate)> {
         let callers = self.queues.get(&blocker).into_iter().flat_map(|queue| queue.callers.values());
         callers.flat_map(|own| &own.places).filter_map(|place| Some((*place, self.candidate(*place)?)))
     }
 
     /// The next to be served, of those that are at least so urgent. The callers take turns, and each one's most urgent
     /// request goes first: the oldest of those, or the newest.
-    pub fn head(&self, blocker: Blocker, least_urgent: Priority) -> Option<(Place, Candidate)> {
-        let Queue { callers, turns, .. } = self.queues.get(&blocker)?;
+    pub fn head(&self, blocker: Blocker, least_urgent: Priority) -> Option<(WaiterId, Candidate)> {
+        let Waiters { callers, turns, .. } = self.queues.get(&blocker)?;
         let firsts =
             callers.iter().filter_map(|(share, own)| Some((*share, *own.places.first()?, &own.places)));
         let (_, mut head, places) = firsts
             .filter(|(_, first, _)| first.priority <= least_urgent)
             .min_by_key(|(share, first, _)| (turns.rank(*share), *first))?;
         if blocker.serves_newest_first() {
-            head = *places.range(..Place { arrived: head.arrived + FOREVER, ..head }).next_back()?;
+            head = *places.range(..WaiterId { arrived: head.arrived + FOREVER, ..head }).next_back()?;
         }
         Some((head, self.candidate(head)?))
     }
@@ -137,7 +137,7 @@ impl Line {
         self.queues.get_mut(&blocker).into_iter().for_each(|queue| queue.turns.take(share));
     }
 
-    pub fn candidate(&self, place: Place) -> Option<Candidate> {
+    pub fn candidate(&self, place: WaiterId) -> Option<Candidate> {
         Some(self.waiters.get(&place)?.candidate)
     }
 
@@ -150,10 +150,10 @@ impl Line {
         candidate: Candidate,
         blocker: Blocker,
         now: Instant,
-    ) -> (Place, oneshot::Receiver<Answer>) {
+    ) -> (WaiterId, oneshot::Receiver<Answer>) {
         let Candidate { lane, ticket } = candidate;
         self.joined += 1;
-        let place = Place { priority: ticket.priority, arrived: ticket.arrived, number: self.joined };
+        let place = WaiterId { priority: ticket.priority, arrived: ticket.arrived, number: self.joined };
         let (answer, receiver) = oneshot::channel();
         self.waiters.insert(place, Waiter { candidate, blocker, answer });
         self.file(place, ticket.share, blocker, now);
@@ -165,7 +165,7 @@ impl Line {
         (place, receiver)
     }
 
-    pub fn refile(&mut self, place: Place, blocker: Blocker, now: Instant) {
+    pub fn refile(&mut self, place: WaiterId, blocker: Blocker, now: Instant) {
         if let Some(waiter) = self.waiters.get_mut(&place) {
             let before = std::mem::replace(&mut waiter.blocker, blocker);
             let share = waiter.candidate.ticket.share;
@@ -175,7 +175,7 @@ impl Line {
     }
 
     /// Takes a request out of the line and gives it the answer made from what it was waiting for.
-    pub fn answer(&mut self, place: Place, answer: impl FnOnce(Blocker) -> Answer) {
+    pub fn answer(&mut self, place: WaiterId, answer: impl FnOnce(Blocker) -> Answer) {
         let Some(waiter) = self.waiters.remove(&place) else { return };
         self.unfile(place, waiter.candidate.ticket.share, waiter.blocker);
         let Candidate { lane, ticket } = waiter.candidate;
@@ -195,7 +195,7 @@ impl Line {
 
     /// Who should give way to `newcomer` in a full line: a caller with more than its share. Failing that, among
     /// the newcomer's caller's own, less urgent work first, then the tenant or the path that holds the most.
-    pub fn victim(&self, lane: usize, newcomer: &Ticket) -> Option<Place> {
+    pub fn victim(&self, lane: usize, newcomer: &Ticket) -> Option<WaiterId> {
         let shares = self.lanes.get(&lane)?;
         let own = shares.callers.get(&newcomer.share);
         let (largest, places) =
@@ -208,7 +208,7 @@ impl Line {
         less_urgent
             .or_else(|| shares.tenants.last_of_larger(newcomer.identity.tenant))
             .or_else(|| {
-                let same_tenant = |place: &Place| {
+                let same_tenant = |place: &WaiterId| {
                     self.waiters.get(place).is_some_and(|waiter| {
                         waiter.candidate.ticket.identity.tenant == newcomer.identity.tenant
                     })
@@ -241,14 +241,14 @@ impl Line {
         Some(blocker)
     }
 
-    fn file(&mut self, place: Place, share: Share, blocker: Blocker, now: Instant) {
-        let new = || Queue { since: now, callers: BTreeMap::new(), turns: Turns::default(), timer: None };
+    fn file(&mut self, place: WaiterId, share: Share, blocker: Blocker, now: Instant) {
+        let new = || Waiters { since: now, callers: BTreeMap::new(), turns: Turns::default(), timer: None };
         let own = self.queues.entry(blocker).or_insert_with(new).callers.entry(share).or_default();
         own.places.insert(place);
         own.per_priority[place.priority as usize] += 1;
     }
 
-    fn unfile(&mut self, place: Place, share: Share, blocker: Blocker) {
+    fn unfile(&mut self, place: WaiterId, share: Share, blocker: Blocker) {
         let Some(queue) = self.queues.get_mut(&blocker) else { return };
         let Some(own) = queue.callers.get_mut(&share) else { return };
         own.places.remove(&place);

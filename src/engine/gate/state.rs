@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::lane::Lane;
-use super::line::{Candidate, Line, Place};
+use super::line::{Candidate, Line, WaiterId};
 use super::ticket::{Answer, Blocker, Denial, Grant, Ticket};
 use crate::policy::admission::{Admission, Wait};
 use crate::policy::breaker::Breaker;
@@ -25,7 +25,7 @@ enum Ruling {
 
 pub enum Entry {
     Decided(Answer),
-    Waiting { place: Place, answer: oneshot::Receiver<Answer>, until: Instant, blocker: Blocker },
+    Waiting { place: WaiterId, answer: oneshot::Receiver<Answer>, until: Instant, blocker: Blocker },
 }
 
 pub struct State {
@@ -83,14 +83,14 @@ impl State {
     }
 
     /// A request can wait no longer. It goes if nothing but a guess holds it.
-    pub fn expire(&mut self, place: Place, denial: impl FnOnce(Blocker) -> Denial, now: Instant) {
+    pub fn expire(&mut self, place: WaiterId, denial: impl FnOnce(Blocker) -> Denial, now: Instant) {
         let Some(mut candidate) = self.line.candidate(place) else { return };
         candidate.ticket.wait_until = now;
         let grant = self.judge(&candidate, now).is_none().then(|| self.admit(&candidate, now));
         self.line.answer(place, |blocker| grant.ok_or_else(|| denial(blocker)));
     }
 
-    pub fn hang_up(&mut self, place: Place, now: Instant) {
+    pub fn hang_up(&mut self, place: WaiterId, now: Instant) {
         let mut held_by = None;
         self.line.answer(place, |blocker| {
             held_by = Some(blocker);
@@ -166,7 +166,7 @@ impl State {
         }
     }
 
-    fn move_on(&mut self, place: Place, candidate: &Candidate, now: Instant) {
+    fn move_on(&mut self, place: WaiterId, candidate: &Candidate, now: Instant) {
         let answer = match self.judge(candidate, now) {
             None => Ok(self.admit(candidate, now)),
             Some(Ruling::Deny(denial)) => Err(denial),
@@ -183,7 +183,7 @@ impl State {
 
     /// The head of the queue, unless the next to go is a probe that will probably fail. That should be a
     /// request with attempts to spare, on an endpoint that has not failed, and safe to repeat.
-    fn next_in(&self, blocker: Blocker, now: Instant) -> Option<(Place, Candidate)> {
+    fn next_in(&self, blocker: Blocker, now: Instant) -> Option<(WaiterId, Candidate)> {
         let is_probe = match blocker {
             Blocker::Circuit => self.circuit.is_open(),
             Blocker::Limiter(lane, key) => self.lanes[lane].limiters.next_is_probe(key, now),

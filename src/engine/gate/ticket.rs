@@ -9,12 +9,6 @@ use crate::policy::limiter::{CAPACITY, Scope, Sent};
 use crate::policy::share::Share;
 use crate::policy::{Outcome, Priority, WaitCause, WaitSource};
 
-/// The groups that a request belongs to.
-pub struct RequestKey {
-    pub identity: Identity,
-    pub scope: Option<Scope>,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub priority: Priority,
@@ -102,7 +96,7 @@ pub struct Grant {
 
 /// Why the gate turned a request away.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum DenialReason {
     #[error("it could not wait any longer for {}", .0.detail)]
     CannotWait(WaitCause),
     #[error("the line was full (limits.waiting)")]
@@ -114,7 +108,7 @@ pub enum Refusal {
 #[derive(Clone, Copy, Debug)]
 pub struct Denial {
     pub outcome: Outcome,
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<DenialReason>,
     pub retry_after: Option<Duration>,
     pub waited_for: Option<Blocker>,
 }
@@ -122,18 +116,18 @@ pub struct Denial {
 impl Denial {
     pub const OVERLOADED: Self = Self {
         outcome: Outcome::Overloaded,
-        refusal: Some(Refusal::LineFull),
+        refusal: Some(DenialReason::LineFull),
         retry_after: None,
         waited_for: None,
     };
-    pub const SHED: Self = Self { refusal: Some(Refusal::Optional), ..Self::OVERLOADED };
+    pub const SHED: Self = Self { refusal: Some(DenialReason::Optional), ..Self::OVERLOADED };
     pub const BUDGET: Self = Self { outcome: Outcome::Budget, refusal: None, ..Self::OVERLOADED };
 
     pub fn by(blocker: Blocker, opens: Instant, now: Instant) -> Self {
         let retry_after = Some(opens.saturating_duration_since(now));
         Self {
             outcome: blocker.outcome(),
-            refusal: Some(Refusal::CannotWait(blocker.cause())),
+            refusal: Some(DenialReason::CannotWait(blocker.cause())),
             retry_after,
             waited_for: None,
         }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Run;
 use crate::auth::Token;
 use crate::engine::exchange::{Additions, TimeLimits};
-use crate::engine::gate::{Permit, Report};
+use crate::engine::gate::{CallReport, Permit};
 use crate::engine::observer::Event;
 use crate::engine::reply::{Reply, ReplyBody};
 use crate::engine::{Attempt, Journal, classify};
@@ -98,7 +98,7 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
             verdict,
             started: started.into_std(),
             upload_time,
-            is_upstream_failure: matches!(report, Report::Failed { .. }),
+            is_upstream_failure: matches!(report, CallReport::Failed { .. }),
             is_broken_success: self.broken_success.is_some(),
             has_stale_credentials,
             is_replayable: call.payload.can_be_sent(),
@@ -118,7 +118,7 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
         mut permit: Box<Permit>,
         started: Instant,
         reply_time: Duration,
-    ) -> (Verdict, Report) {
+    ) -> (Verdict, CallReport) {
         let policy = &self.target.route.policy;
         let read = match result {
             Ok(reply) => self.read_reply(reply, &permit, reply_time).await,
@@ -186,8 +186,8 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
         Ok((reply, verdict))
     }
 
-    fn report(&mut self, permit: &mut Permit, report: Report) {
-        if matches!(report, Report::Failed { .. } | Report::Throttled { .. }) {
+    fn report(&mut self, permit: &mut Permit, report: CallReport) {
+        if matches!(report, CallReport::Failed { .. } | CallReport::Throttled { .. }) {
             self.key.identity.fingerprint = self.call.fingerprint(&self.key);
             permit.identify(self.key.identity.fingerprint);
         }

@@ -31,7 +31,7 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
         let mut token = Box::pin(tokens.get(self.state.wait_until().into(), self.deadline(), hold));
         match self
             .observer
-            .account
+            .trace
             .wait_for(&self.target.metrics, || WaitSource::Credentials.into(), token.as_mut())
             .await
         {

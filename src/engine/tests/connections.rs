@@ -11,11 +11,12 @@ use rand::SeedableRng;
 use tokio::time::Instant;
 
 use super::world::{World, get, hang, secs, simulate};
+use crate::call::Call;
 use crate::config::Endpoint;
-use crate::engine::{Call, Engine, Overrides, RequestContext};
+use crate::engine::{Engine, Overrides, RequestContext};
 use crate::policy::Outcome;
 use crate::policy::write::WriteState;
-use crate::telemetry::Account;
+use crate::telemetry::RequestTrace;
 use crate::transport::{Cause, Failure, SendError, Transport, Upload};
 
 /// Has one pooled connection, which hands its request back, and makes no other.
@@ -47,8 +48,8 @@ fn a_write_whose_second_connection_hangs_was_not_sent() {
             let engine = Engine::new(transport, Box::new(SystemTime::now), SeedableRng::seed_from_u64(1));
             let call = Call { method: Method::POST, ..get("/orders") };
             let overrides = Overrides { timeout, ..Overrides::default() };
-            let account = Account::new(None);
-            let request = RequestContext::new(&world.destinations["api"].default, &call, &account, overrides);
+            let trace = RequestTrace::new(None);
+            let request = RequestContext::new(&world.destinations["api"].default, &call, &trace, overrides);
 
             let result = engine.serve(&request, &world.destinations).await.result;
 

@@ -7,7 +7,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::world::{World, get, hang, secs, served, simulate, status};
-use crate::engine::Call;
+use crate::call::Call;
 use crate::policy::Outcome;
 
 const OPENINGS: &str = r#"retryd_circuit_transitions_total{host="api.test:80",state="open"}"#;

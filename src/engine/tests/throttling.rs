@@ -2,7 +2,7 @@ use bytes::Bytes;
 use tokio::time::sleep;
 
 use super::world::{Answer, Ended, Hit, World, get, get_as, secs, served, simulate, status};
-use crate::engine::Call;
+use crate::call::Call;
 use crate::policy::Outcome;
 
 #[derive(Clone, Copy, Debug)]

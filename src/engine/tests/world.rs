@@ -12,12 +12,13 @@ use rand::SeedableRng;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::call::Call;
 use crate::config::{Config, Endpoint};
-use crate::engine::{Call, Destinations, Engine, Overrides, Registry, RequestContext};
+use crate::engine::{Destinations, Engine, Overrides, Registry, RequestContext};
+use crate::net::origin::Origin;
 use crate::policy::Outcome;
-use crate::policy::origin::Origin;
 use crate::simulation::{Clock, on_virtual_clock};
-use crate::telemetry::Account;
+use crate::telemetry::RequestTrace;
 use crate::transport::{Failure, SendError, Transport, Upload};
 
 pub fn secs(seconds: f64) -> Duration {
@@ -175,9 +176,9 @@ impl World {
 
     pub async fn call(&self, call: Call) -> Ended {
         let started = Instant::now();
-        let target = &*self.destinations["api"].target(&call).for_call(&call).unwrap();
-        let account = Account::new(None);
-        let request = RequestContext::new(target, &call, &account, Overrides::default());
+        let target = &*self.destinations["api"].route_blocking(&call).for_call(&call).unwrap();
+        let trace = RequestTrace::new(None);
+        let request = RequestContext::new(target, &call, &trace, Overrides::default());
         let served = self.engine.serve(&request, &self.destinations).await;
         let (took, at) = (started.elapsed().as_secs_f64(), self.model.began.elapsed().as_secs_f64());
         Ended { outcome: served.result.outcome, attempts: served.attempts, took, at }

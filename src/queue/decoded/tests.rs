@@ -56,7 +56,7 @@ fn each_kind_of_body_reads_as_people_wrote_it() {
     ] {
         assert_eq!(decoded(kind, body).text(usize::MAX), view);
     }
-    assert_eq!(decoded("image/png", b"\x89PNG\r\n\x1a\n").limit, Some(Limit::Binary));
+    assert_eq!(decoded("image/png", b"\x89PNG\r\n\x1a\n").limit, Some(ViewLimit::Binary));
 }
 
 #[test]
@@ -112,9 +112,9 @@ fn a_compressed_body_is_edited_inside_and_expanded_only_so_far() {
     assert_eq!((&regzipped(body).source[..], is_compressed), (&b"[2]"[..], true));
 
     let bomb = gzipped(&vec![b'a'; 2 * LARGEST_EXPANDED]);
-    assert_eq!((bomb.limit, bomb.editable_text()), (Some(Limit::ExpandsTooFar), None));
+    assert_eq!((bomb.limit, bomb.editable_text()), (Some(ViewLimit::ExpandsTooFar), None));
     assert!(bomb.source.len() <= LARGEST_EXPANDED + 1);
-    assert_eq!(regzipped("not gzip".into()).limit, Some(Limit::Undecodable));
+    assert_eq!(regzipped("not gzip".into()).limit, Some(ViewLimit::Undecodable));
 }
 
 proptest! {

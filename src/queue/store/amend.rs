@@ -8,14 +8,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::change::Change;
 use super::database::params;
-use super::rows::{Change, Transaction};
+use super::transaction::Transaction;
 use super::{Result, Store};
-use crate::queue::actions::ActionError;
+use crate::queue::error::ActionError;
 use crate::queue::item::{Item, Millis};
-
-/// Stands for a line's revision until its transaction commits.
-pub(super) const UNCOMMITTED: i64 = i64::MAX;
 
 /// The state of the whole store at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +43,7 @@ impl Store {
     /// Take it before reading what is shown with it.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let read = |transaction: &mut Transaction<'_>| {
-            let revision = transaction.value("SELECT latest FROM revisions", &[])?.unwrap_or(0);
+            let revision = transaction.database.value("SELECT latest FROM revisions", &[])?.unwrap_or(0);
             Ok(Snapshot { revision, at: transaction.now })
         };
         self.runner.read(read).await
@@ -59,11 +57,13 @@ impl Store {
         change: impl Fn(&Item, Millis) -> Amended<Option<Change>> + Send + 'static,
     ) -> Result<Vec<Amended<i64>>> {
         let amend = move |transaction: &mut Transaction<'_>, &(number, version): &(i64, i64)| {
-            let Some(item) = transaction.items("WHERE number = ?1 FOR UPDATE", params![number])?.pop() else {
+            let tail = format!("WHERE number = $1 {}", transaction.database.syntax().for_update);
+            let Some(item) = transaction.items(&tail, params![number])?.pop() else {
                 return Ok(Err(ActionError::NotFound));
             };
-            let sql = "SELECT version, coalesce(revision, 0) FROM history WHERE number = ?1 ORDER BY version DESC LIMIT 1";
-            let latest = transaction.rows(sql, params![number], |row| Ok((row.take()?, row.take()?)))?.pop();
+            let sql = "SELECT version, coalesce(revision, 0) FROM history WHERE number = $1 ORDER BY version DESC LIMIT 1";
+            let latest =
+                transaction.database.rows(sql, params![number], |row| Ok((row.take()?, row.take()?)))?.pop();
             let (revised, revision): (i64, i64) = latest.unwrap_or_default();
             let is_as_seen = (revised.min(item.version)..=item.version).contains(&version)
                 && snapshot
@@ -75,14 +75,4 @@ impl Store {
         };
         self.runner.write(move |transaction| seen.iter().map(|seen| amend(transaction, seen)).collect()).await
     }
-}
-
-/// `lines` are numbers and versions.
-pub(super) fn stamp_revision(transaction: &mut Transaction<'_>, lines: &[(i64, i64)]) -> Result<()> {
-    if !lines.is_empty() {
-        transaction.database.write("UPDATE revisions SET latest = latest + 1", &[])?;
-    }
-    let sql =
-        "UPDATE history SET revision = (SELECT latest FROM revisions) WHERE number = ?1 AND version = ?2";
-    lines.iter().try_for_each(|&(number, version)| transaction.database.write(sql, params![number, version]))
 }

@@ -18,7 +18,7 @@ pub fn back_up(store: &Path, copy: &Path) -> anyhow::Result<i64> {
     let folder = copy.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let partial = NamedTempFile::new_in(folder)?;
     let original = Connection::open_with_flags(store, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    original.execute("VACUUM INTO ?1", [partial.path().to_str().context("its path is not UTF-8")?])?;
+    original.execute("VACUUM INTO $1", [partial.path().to_str().context("its path is not UTF-8")?])?;
     let marked = Connection::open(partial.path())?;
     marked.execute("INSERT OR REPLACE INTO settings VALUES ('copy', x'')", [])?;
     let count = marked.query_row("SELECT count(*) FROM deliveries", [], |row| row.get(0))?;
@@ -53,12 +53,12 @@ pub(super) fn recognize_copy(database: &mut dyn Database, is_outdated: bool, now
 fn record_restore(database: &mut dyn Database, now: Millis) -> Result<u64> {
     const UNFINISHED: &str = "status IN ('queued', 'sending', 'needs_attention')";
     let note = format!(
-        "INSERT INTO history (number, version, at, action) SELECT number, version + 1, ?1, 'restored' FROM deliveries \
+        "INSERT INTO history (number, version, at, action) SELECT number, version + 1, $1, 'restored' FROM deliveries \
          WHERE {UNFINISHED} ON CONFLICT DO NOTHING"
     );
     let doubt = format!(
         "UPDATE deliveries SET version = version + 1, maybe_processed = coalesce(maybe_processed, changed_at), \
-         in_doubt = ?1 WHERE {UNFINISHED}"
+         in_doubt = $1 WHERE {UNFINISHED}"
     );
     // Any of these may have been signed out since.
     database.execute("DELETE FROM sessions", &[])?;

@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 
+use super::change::Note;
 use super::columns::is_in_range;
 use super::database::{Row, params};
-use super::rows::{Note, SealedRequest, Transaction};
-use super::sequence::{Blocker, blocker_of};
+use super::first_try::{Predecessor, predecessor_of};
+use super::transaction::Transaction;
 use super::{Result, Store};
 use crate::engine::Attempt;
 use crate::policy::Named;
 use crate::queue::item::{Item, Millis, Status, between, time_at};
+use crate::queue::message::SealedRequest;
 
 const MOST_ATTEMPTS_SHOWN: usize = 10_000;
 
@@ -29,7 +31,7 @@ pub struct Record {
 pub struct Standing {
     pub item: Item,
     pub reply: Option<Vec<u8>>,
-    pub blocker: Option<Blocker>,
+    pub predecessor: Option<Predecessor>,
 }
 
 impl Store {
@@ -41,16 +43,16 @@ impl Store {
         self.with_item(id, |transaction, item| {
             Ok(Standing {
                 reply: transaction.reply(item.number)?,
-                blocker: blocker_of(transaction, &item)?,
+                predecessor: predecessor_of(transaction, &item)?,
                 item,
             })
         })
         .await
     }
 
-    pub async fn record(&self, id: &str) -> Result<Option<(Option<Blocker>, Record)>> {
+    pub async fn record(&self, id: &str) -> Result<Option<(Option<Predecessor>, Record)>> {
         self.with_item(id, |transaction, item| {
-            Ok((blocker_of(transaction, &item)?, record(transaction, item, MOST_ATTEMPTS_SHOWN)?))
+            Ok((predecessor_of(transaction, &item)?, record(transaction, item, MOST_ATTEMPTS_SHOWN)?))
         })
         .await
     }
@@ -61,19 +63,19 @@ impl Store {
 
     /// The request as it was accepted, without its body.
     pub async fn request_head(&self, number: i64) -> Result<Option<SealedRequest>> {
-        let sql = "SELECT path, envelope FROM requests WHERE number = ?1";
+        let sql = "SELECT path, envelope FROM requests WHERE number = $1";
         let read = |row: &mut Row| {
             Ok(SealedRequest { path: row.take()?, envelope: row.take()?, body: Bytes::new() })
         };
-        self.runner.read(move |transaction| Ok(transaction.rows(sql, params![number], read)?.pop())).await
+        Ok(self.runner.rows(sql, params![number], read).await?.pop())
     }
 
     /// When the upstream's oldest item that is still being tried was accepted.
     pub async fn oldest_waiting(&self, upstream: String) -> Result<Option<Millis>> {
         let read = move |transaction: &mut Transaction<'_>| {
-            let sql = "SELECT accepted_at FROM deliveries WHERE upstream = ?1 AND status = ?2 ORDER BY number LIMIT 1";
+            let sql = "SELECT accepted_at FROM deliveries WHERE upstream = $1 AND status = $2 ORDER BY number LIMIT 1";
             let mut oldest =
-                |status: Status| transaction.value::<Millis>(sql, params![&upstream, status.name()]);
+                |status: Status| transaction.database.value::<Millis>(sql, params![&upstream, status.name()]);
             Ok(oldest(Status::Queued)?.into_iter().chain(oldest(Status::Sending)?).min())
         };
         self.runner.read(read).await
@@ -81,11 +83,9 @@ impl Store {
 
     /// How many of its attempts got a 503 since it was accepted or requeued.
     pub async fn count_503s(&self, item: &Item) -> Result<u32> {
-        let sql = "SELECT count(*) FROM attempts WHERE number = ?1 AND status = 503 AND at >= ?2";
-        let (number, since) = (item.number, item.expires_at - item.max_age);
-        let count =
-            self.runner.read(move |transaction| transaction.value(sql, params![number, since])).await?;
-        Ok(count.unwrap_or(0))
+        let sql = "SELECT count(*) FROM attempts WHERE number = $1 AND status = 503 AND at >= $2";
+        let since = item.expires_at - item.max_age;
+        Ok(self.runner.rows(sql, params![item.number, since], Row::take).await?.pop().unwrap_or(0))
     }
 
     async fn with_item<T: Send + 'static>(
@@ -96,7 +96,7 @@ impl Store {
         let Some(number) = Item::number_of(id) else { return Ok(None) };
         let id = id.to_owned();
         let find = move |transaction: &mut Transaction<'_>| {
-            let item = transaction.items("WHERE number = ?1", params![number])?.pop();
+            let item = transaction.items("WHERE number = $1", params![number])?.pop();
             item.filter(|item| item.id == id).map(|item| read(transaction, item)).transpose()
         };
         self.runner.read(find).await
@@ -118,18 +118,18 @@ pub(super) fn record(transaction: &mut Transaction<'_>, item: Item, most_attempt
             Note { action: row.take().ok()?, detail: row.take().ok()?, operator: row.take().ok()? },
         ))
     };
-    let sql = "SELECT at, took, attempt, status, class, error FROM attempts WHERE number = ?1 AND attempt <= ?2 \
-               ORDER BY attempt DESC LIMIT ?3";
-    let attempts =
-        transaction
-            .rows(sql, params![item.number, item.progress.attempts, most_attempts], |row| Ok(attempt(row)))?;
-    let sql = "SELECT at, action, detail, operator FROM history WHERE number = ?1 ORDER BY version";
-    let events = transaction.rows(sql, params![item.number], |row| Ok(event(row)))?;
+    let sql = "SELECT at, took, attempt, status, class, error FROM attempts WHERE number = $1 AND attempt <= $2 \
+               ORDER BY attempt DESC LIMIT $3";
+    let limits = params![item.number, item.progress.attempts, most_attempts];
+    let attempts = transaction.database.rows(sql, limits, |row| Ok(attempt(row)))?;
+    let sql = "SELECT at, action, detail, operator FROM history WHERE number = $1 ORDER BY version";
+    let events = transaction.database.rows(sql, params![item.number], |row| Ok(event(row)))?;
     let is_damaged = attempts.iter().any(Option::is_none) || events.iter().any(Option::is_none);
     let damage = is_damaged
         .then(|| (item.changed_at, Note::new("damaged", Some("part of its history cannot be read"))));
-    let revised =
-        transaction.value("SELECT max(version) FROM history WHERE number = ?1", params![item.number])?;
+    let revised = transaction
+        .database
+        .value("SELECT max(version) FROM history WHERE number = $1", params![item.number])?;
     Ok(Record {
         revised: revised.unwrap_or(1).min(item.version),
         request: transaction.request(item.number, item.edited)?,

@@ -1,14 +1,16 @@
 //! Finding the flows that have deliveries due, and claiming those deliveries.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
+use super::change::Change;
 use super::database::{Row, params};
-use super::holds::{Hold, is_held};
+use super::holds::is_held;
 use super::room::room_for_notifications;
-use super::rows::{Change, SealedRequest, Transaction};
+use super::transaction::Transaction;
 use super::{Result, Store};
+use crate::queue::hold::Hold;
 use crate::queue::item::{Flow, Item, Millis, Status};
+use crate::queue::message::SealedRequest;
 
 /// What the large bodies of one upstream's runs may come to.
 pub const BYTES_IN_FLIGHT: i64 = 32 << 20;
@@ -20,8 +22,8 @@ const PROBE_CHOICES: usize = 32;
 const FLOWS_AT_ONCE: usize = 512;
 
 /// Both are written as in the index, which is chosen by the text of the query.
-const READY: &str = "FROM deliveries INDEXED BY by_due \
-                     WHERE status = 'queued' AND coalesce(turn, 1) = 1 AND due_at IS NOT NULL AND upstream = ?1";
+const READY: &str =
+    "WHERE status = 'queued' AND coalesce(turn, 1) = 1 AND due_at IS NOT NULL AND upstream = $1";
 /// For `min()`, PostgreSQL may read a whole backlog by another index.
 const EARLIEST: &str = "ORDER BY due_at LIMIT 1";
 const FLOW: &str = "(coalesce(host, '') || ' ' || coalesce(caller, ''))";
@@ -78,21 +80,20 @@ impl Store {
 
     /// Steps along the index from one flow to the next, so the length of their backlogs does not count.
     pub async fn flows(&self, upstream: String, after: String) -> Result<FlowPage> {
-        static SQL: LazyLock<String> = LazyLock::new(|| {
-            let next =
-                |after| format!("(SELECT {FLOW} {READY} AND {FLOW} > {after} ORDER BY {FLOW} LIMIT 1)");
-            format!(
-                "WITH RECURSIVE flows(flow) AS (SELECT {} UNION ALL SELECT {} FROM flows WHERE flow IS NOT NULL) \
-                 SELECT flow, (SELECT due_at {READY} AND {FLOW} = flow {EARLIEST}) FROM flows \
-                 WHERE flow IS NOT NULL LIMIT {FLOWS_AT_ONCE}",
-                next("?2"),
-                next("flow")
-            )
-        });
         let read = move |transaction: &mut Transaction<'_>| {
+            let ready = format!("FROM deliveries {} {READY}", transaction.database.indexed_by("by_due"));
+            let next =
+                |after| format!("(SELECT {FLOW} {ready} AND {FLOW} > {after} ORDER BY {FLOW} LIMIT 1)");
+            let sql = format!(
+                "WITH RECURSIVE flows(flow) AS (SELECT {} UNION ALL SELECT {} FROM flows WHERE flow IS NOT NULL) \
+                 SELECT flow, (SELECT due_at {ready} AND {FLOW} = flow {EARLIEST}) FROM flows \
+                 WHERE flow IS NOT NULL LIMIT {FLOWS_AT_ONCE}",
+                next("$2"),
+                next("flow")
+            );
             // A due time that is damaged counts as now, so that the claim finds it.
             let flow = |row: &mut Row| Ok((row.take::<String>()?, row.take().unwrap_or(0)));
-            let flows = transaction.rows(&SQL, params![&upstream, &after], flow)?;
+            let flows = transaction.database.rows(&sql, params![&upstream, &after], flow)?;
             let next = flows.get(FLOWS_AT_ONCE - 1).map(|(last, _)| last.clone());
             Ok((flows.into_iter().map(|(key, due)| (Flow::from_key(&key), due)).collect(), next))
         };
@@ -118,18 +119,12 @@ fn take_due(
     max_size: u64,
     claimed: &mut Vec<Item>,
 ) -> Result<Option<Millis>> {
-    static SQL: LazyLock<[String; 2]> = LazyLock::new(|| {
-        let own = format!("{READY} AND {FLOW} = ?2");
-        let tail = own.trim_start_matches("FROM deliveries ");
-        [
-            format!("{tail} AND due_at <= ?3 ORDER BY due_at LIMIT ?4"),
-            format!("SELECT due_at {own} {EARLIEST}"),
-        ]
-    });
     if !flow.host.is_empty() && is_held(transaction, &Hold::host(upstream, &flow.host))? {
         return Ok(None);
     }
-    let ([due, next], key) = (&*SQL, flow.key());
+    let (own, key) =
+        (format!("{} {READY} AND {FLOW} = $2", transaction.database.indexed_by("by_due")), flow.key());
+    let due = &format!("{own} AND due_at <= $3 ORDER BY due_at LIMIT $4");
     let looked_at = if *probe { PROBE_CHOICES } else { *most };
     let mut items = transaction.lock_sound_items(due, params![upstream, &key, transaction.now, looked_at])?;
     items.sort_by_key(|item| *probe && !item.repeatable);
@@ -174,5 +169,7 @@ fn take_due(
     if claimed.len() == start + most && !probe {
         return Ok(Some(transaction.now));
     }
-    transaction.value(next, params![upstream, &key])
+    transaction
+        .database
+        .value(&format!("SELECT due_at FROM deliveries {own} {EARLIEST}"), params![upstream, &key])
 }

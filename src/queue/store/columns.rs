@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use http::{HeaderValue, Method};
 
+use super::Result;
 use super::database::{FromCell, Param, Row, params};
 use crate::config::OnStuck;
 use crate::policy::Named;
@@ -11,6 +12,7 @@ use crate::policy::request::Progress;
 use crate::policy::schedule::Reason;
 use crate::policy::write::WriteState;
 use crate::queue::item::{Item, Millis, Notify, Order, Status, Turn, millis_at, time_at};
+use crate::queue::message::SealedRequest;
 
 pub const FIXED: &str = "number, id, upstream, method, batch, key, accepted_at, max_age, order_key, on_stuck, \
                      notify_upstream, notify_path, notify_max_age, host, caller, source";
@@ -193,4 +195,10 @@ impl Reader<'_> {
 
 pub fn is_in_range(amount: &i64) -> bool {
     (0..=LARGEST).contains(amount)
+}
+
+impl SealedRequest {
+    pub(super) fn read(row: &mut Row) -> Result<Self> {
+        Ok(Self { path: row.take()?, envelope: row.take()?, body: row.take::<Vec<u8>>()?.into() })
+    }
 }

@@ -2,11 +2,59 @@
 
 use super::{Result, StoreError};
 
-/// One connection. Statements have `?1`-style parameters, and may end in `FOR UPDATE [SKIP LOCKED]`.
-///
-/// They may name an index with `INDEXED BY`. Left to itself, SQLite prefers `by_status` to most partial indexes,
-/// and so reads every item of a status.
+/// The store's current format. A released migration is never changed: add one for each database, and a file of the new
+/// format to `tests/stores/`.
+pub const FORMAT: usize = 4;
+
+/// "retryd", as the number of the lock under which instances take turns to migrate.
+pub const MIGRATION_LOCK: i64 = 0x7265_7472_7964;
+pub const SEQUENCE_LOCK: i64 = MIGRATION_LOCK + 1;
+
+/// The SQL that each database has its own words for.
+pub struct SqlSyntax {
+    /// Ends a query whose rows are about to be changed.
+    pub for_update: &'static str,
+    /// Likewise, and leaves out the rows that another transaction is changing.
+    pub skip_locked: &'static str,
+    /// Follows `FROM deliveries` in a query that one index was made for.
+    pub indexed_by: fn(&str) -> String,
+}
+
+/// A write of one row, which a database may join with others of its kind.
+pub struct RowWrite {
+    pub table: &'static str,
+    pub sql: String,
+    pub kind: RowWriteKind,
+}
+
+pub enum RowWriteKind {
+    Insert { on_conflict: &'static str },
+    Update { columns: String },
+}
+
+impl RowWrite {
+    pub fn insert(table: &'static str, columns: usize, on_conflict: &'static str) -> Self {
+        let sql =
+            format!("INSERT INTO {table} VALUES ({}) ON CONFLICT {on_conflict}", placeholders(1, columns));
+        Self { table, sql, kind: RowWriteKind::Insert { on_conflict } }
+    }
+
+    /// Of the delivery whose number is the first parameter.
+    pub fn update(columns: String) -> Self {
+        let values = placeholders(2, columns.split(',').count());
+        let sql = format!("UPDATE deliveries SET ({columns}) = ({values}) WHERE number = $1");
+        Self { table: "deliveries", sql, kind: RowWriteKind::Update { columns } }
+    }
+}
+
+pub fn placeholders(first: usize, count: usize) -> String {
+    (first..first + count).map(|index| format!("${index}")).collect::<Vec<_>>().join(", ")
+}
+
+/// One connection. Statements have `$1`-style parameters, which both databases understand.
 pub trait Database: Send {
+    fn syntax(&self) -> &'static SqlSyntax;
+
     fn begin(&mut self, writing: bool) -> Result<()>;
 
     /// Returns once the changes would survive a power cut.
@@ -23,36 +71,31 @@ pub trait Database: Send {
         self.execute(sql, params).map(drop)
     }
 
-    /// A [`Self::write`] of one row of the delivery `?1`, which may be joined with the like for other deliveries. It is
-    /// `INSERT INTO table VALUES (?1, ?2, ...) ...` or `UPDATE table SET (...) = (?2, ...) WHERE number = ?1`.
-    fn write_row(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        self.write(sql, params)
+    /// A [`Self::write`] of one row of the delivery `$1`.
+    fn write_row(&mut self, write: &'static RowWrite, params: &[Param<'_>]) -> Result<()> {
+        self.write(&write.sql, params)
     }
 
-    /// A [`Self::write`] of each of these rows in turn, with such an `INSERT`. No two have the same key.
-    fn write_rows(&mut self, sql: &str, rows: &[&[Param<'_>]]) -> Result<()> {
-        rows.iter().try_for_each(|row| self.write(sql, row))
+    /// A [`Self::write`] of each of these rows in turn. No two have the same key.
+    fn write_rows(&mut self, write: &'static RowWrite, rows: &[&[Param<'_>]]) -> Result<()> {
+        rows.iter().try_for_each(|row| self.write(&write.sql, row))
     }
 
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
 
-    /// The rows of a query with `number = ?1`, for all of `numbers` and in no order.
-    fn query_each(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<Row>> {
+    /// The rows with these numbers, in no order. `select` has no `WHERE`, and `lock` is empty or from the [`SqlSyntax`].
+    fn query_each(&mut self, select: &str, numbers: &[i64], lock: &str) -> Result<Vec<Row>> {
+        let sql = format!("{select} WHERE number = $1 {lock}");
         let rows: Result<Vec<_>> =
-            numbers.iter().map(|number| self.query(sql, &[(*number).into()])).collect();
+            numbers.iter().map(|number| self.query(&sql, &[(*number).into()])).collect();
         Ok(rows?.into_iter().flatten().collect())
     }
 
-    /// Until this transaction ends, no other gets past this call.
-    fn lock_sequences(&mut self) -> Result<()>;
+    /// Until this transaction ends, no other that gives the same number gets past this call.
+    fn lock(&mut self, number: i64) -> Result<()>;
 
-    /// Likewise, for those that give the same number.
-    fn lock(&mut self, _number: i64) -> Result<()> {
-        Ok(())
-    }
-
-    /// Runs a migration, after filling in its `{words}`.
-    fn migrate(&mut self, script: &str) -> Result<()>;
+    /// Takes the store from `format` to the next.
+    fn migrate(&mut self, format: usize) -> Result<()>;
 
     /// 0 for a new store.
     fn format(&mut self) -> Result<usize>;
@@ -61,6 +104,27 @@ pub trait Database: Send {
 
     /// What counts against `queue.max_size`. `unwritten` is this transaction's change to the bytes in `totals`.
     fn used_bytes(&mut self, unwritten: i64) -> Result<u64>;
+}
+
+impl dyn Database + '_ {
+    pub fn indexed_by(&self, index: &str) -> String {
+        (self.syntax().indexed_by)(index)
+    }
+
+    /// The rows that `read` can make sense of.
+    pub fn rows<T>(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        read: impl Fn(&mut Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.query(sql, params)?.iter_mut().filter_map(|row| read(row).ok()).collect())
+    }
+
+    /// The first value of the first row, unless that is null or damaged.
+    pub fn value<T: FromCell>(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>> {
+        Ok(self.rows(sql, params, Row::take)?.into_iter().next())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

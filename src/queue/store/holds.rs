@@ -1,52 +1,11 @@
 //! What an operator has paused.
 
+use super::change::Change;
 use super::database::{Row, params};
-use super::rows::{Change, Transaction};
-use super::work::change_all;
+use super::transaction::{Transaction, change_all};
 use super::{Result, Store};
+use crate::queue::hold::Hold;
 use crate::queue::item::Item;
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
-    Upstream(String),
-    Batch(String),
-    /// `upstream/name:port`.
-    Host(String),
-}
-
-impl Hold {
-    pub fn host(upstream: &str, host: &str) -> Self {
-        Self::Host(format!("{upstream}/{host}"))
-    }
-
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Upstream(_) => "upstream",
-            Self::Batch(_) => "batch",
-            Self::Host(_) => "host",
-        }
-    }
-
-    pub fn name(&self) -> &str {
-        let (Self::Upstream(name) | Self::Batch(name) | Self::Host(name)) = self;
-        name
-    }
-
-    /// Those that would hold a delivery of this upstream, host and batch.
-    pub fn over(upstream: &str, host: Option<&str>, batch: Option<&str>) -> [Option<Self>; 3] {
-        [
-            Some(Self::Upstream(upstream.to_owned())),
-            host.map(|host| Self::host(upstream, host)),
-            batch.map(|batch| Self::Batch(batch.to_owned())),
-        ]
-    }
-}
-
-impl Item {
-    pub fn holds(&self) -> [Option<Hold>; 3] {
-        Hold::over(&self.upstream, self.host.as_deref(), self.batch.as_deref())
-    }
-}
 
 impl Store {
     pub async fn holds(&self) -> Result<Vec<Hold>> {
@@ -58,16 +17,15 @@ impl Store {
             };
             row.take().map(kind)
         };
-        let sql = "SELECT kind, name FROM holds";
-        self.runner.read(move |transaction| transaction.rows(sql, &[], hold)).await
+        self.runner.rows("SELECT kind, name FROM holds", &[], hold).await
     }
 
     /// True if it should be called again, to release more.
     pub async fn set_hold(&self, hold: Hold, held: bool) -> Result<bool> {
         let set = move |transaction: &mut Transaction<'_>| {
             let sql = match held {
-                true => "INSERT INTO holds VALUES (?1, ?2) ON CONFLICT DO NOTHING",
-                false => "DELETE FROM holds WHERE kind = ?1 AND name = ?2",
+                true => "INSERT INTO holds VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                false => "DELETE FROM holds WHERE kind = $1 AND name = $2",
             };
             transaction.database.execute(sql, params![hold.kind(), hold.name()])?;
             transaction.holds.insert(hold.clone(), held);
@@ -96,25 +54,26 @@ pub(super) fn is_held(transaction: &mut Transaction<'_>, hold: &Hold) -> Result<
     if transaction.has_no_holds {
         return Ok(false);
     }
-    let sql = "SELECT (SELECT count(*) FROM holds WHERE kind = ?1 AND name = ?2), \
+    let sql = "SELECT (SELECT count(*) FROM holds WHERE kind = $1 AND name = $2), \
                (SELECT count(*) FROM (SELECT name FROM holds LIMIT 1) AS first)";
     let found = |row: &mut Row| Ok((row.take()?, !row.take::<bool>()?));
     let is_held;
     (is_held, transaction.has_no_holds) =
-        transaction.rows(sql, params![hold.kind(), hold.name()], found)?.pop().unwrap_or_default();
+        transaction.database.rows(sql, params![hold.kind(), hold.name()], found)?.pop().unwrap_or_default();
     transaction.holds.insert(hold.clone(), is_held);
     Ok(is_held)
 }
 
 /// Steps from one parked batch to the next along the index, without reading those that are still paused.
 fn unpark(transaction: &mut Transaction<'_>) -> Result<bool> {
-    const PARKED: &str = "INDEXED BY parked WHERE status = 'queued' AND due_at IS NULL";
+    let of_parked =
+        &format!("{} WHERE status = 'queued' AND due_at IS NULL", transaction.database.indexed_by("parked"));
     let (next, mut batch) =
-        (format!("SELECT min(batch) FROM deliveries {PARKED} AND batch > ?1"), String::new());
-    while let Some(parked) = transaction.value::<String>(&next, params![&batch])? {
+        (format!("SELECT min(batch) FROM deliveries {of_parked} AND batch > $1"), String::new());
+    while let Some(parked) = transaction.database.value::<String>(&next, params![&batch])? {
         batch = parked;
         if !is_held(transaction, &Hold::Batch(batch.clone()))? {
-            let own = format!("{PARKED} AND batch = ?1");
+            let own = format!("{of_parked} AND batch = $1");
             return change_all(transaction, &own, params![&batch], |item, now| Change::to(item.queued(now)));
         }
     }

@@ -1,15 +1,14 @@
 //! Lists and searches deliveries. However many the store holds, one page touches a bounded number.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use super::database::{Param, Row};
-use super::rows::{SealedRequest, Transaction};
+use super::database::Param;
+use super::transaction::Transaction;
 use super::{Result, Store};
 use crate::policy::Named;
 use crate::policy::schedule::Reason;
 use crate::queue::item::{Item, Order, Status};
-use crate::queue::message::StoredRequest;
+use crate::queue::message::{SealedRequest, StoredRequest};
 use crate::queue::search::{Match, Search};
 
 /// How far one page of a search looks, in deliveries and in bytes.
@@ -90,7 +89,7 @@ pub enum Direction {
     OldestFirst,
 }
 
-pub struct Page {
+pub struct ListPage {
     /// Each with why it matched, if the filter has a text.
     pub items: Vec<(Item, Option<Match>)>,
     pub next: Option<i64>,
@@ -104,7 +103,7 @@ impl Store {
         direction: Direction,
         cursor: Option<i64>,
         limit: usize,
-    ) -> Result<Page> {
+    ) -> Result<ListPage> {
         self.runner.read(move |transaction| list(transaction, &filter, direction, cursor, limit)).await
     }
 }
@@ -115,7 +114,7 @@ fn list(
     direction: Direction,
     cursor: Option<i64>,
     limit: usize,
-) -> Result<Page> {
+) -> Result<ListPage> {
     let (start, beyond, sorting, step) = match direction {
         Direction::NewestFirst => (i64::MAX, "<", "DESC", -1),
         Direction::OldestFirst => (-1, ">", "ASC", 1),
@@ -133,7 +132,7 @@ fn list(
     let (columns, mut values): (Vec<_>, Vec<_>) = indexed.into_iter().unzip();
     values.insert(0, cursor.unwrap_or(start).into());
     let equal: String =
-        (2..).zip(columns).map(|(index, column)| format!(" AND {column} = ?{index}")).collect();
+        (2..).zip(columns).map(|(index, column)| format!(" AND {column} = ${index}")).collect();
     // The index of keys is not in order of numbers. With a sum, no planner walks through all numbers to save the sort.
     let number = if filter.key.is_some() { "number + 0" } else { "number" };
     let mut candidates = Vec::new();
@@ -141,13 +140,13 @@ fn list(
         // Written out, since a partial index is chosen by the text of the query.
         let status = status.map(|status| format!(" AND status = '{}'", status.name())).unwrap_or_default();
         let tail =
-            format!("WHERE {number} {beyond} ?1{equal}{status} ORDER BY {number} {sorting} LIMIT {stretch}");
+            format!("WHERE {number} {beyond} $1{equal}{status} ORDER BY {number} {sorting} LIMIT {stretch}");
         candidates.extend(transaction.items(&tail, &values)?);
     }
     candidates.sort_by_key(|item| item.number.saturating_mul(step));
     candidates.truncate(stretch);
 
-    let mut page = Page { items: Vec::new(), next: candidates.get(stretch - 1).map(|last| last.number) };
+    let mut page = ListPage { items: Vec::new(), next: candidates.get(stretch - 1).map(|last| last.number) };
     candidates.retain(|item| filter.admits(item));
     let (mut search, mut fetched) = (filter.text.as_deref().map(Search::new), BTreeMap::new());
     for (index, item) in candidates.iter().enumerate() {
@@ -178,13 +177,6 @@ fn is_fetched_with_others(item: &Item) -> bool {
 }
 
 fn fetch(transaction: &mut Transaction<'_>, items: &[Item]) -> Result<BTreeMap<i64, SealedRequest>> {
-    static SQL: LazyLock<String> = LazyLock::new(|| {
-        let list: Vec<_> = (1..=AT_ONCE).map(|index| format!("?{index}")).collect();
-        format!("SELECT number, path, envelope, body FROM requests WHERE number IN ({})", list.join(", "))
-    });
-    let numbers =
-        items.iter().filter(|item| is_fetched_with_others(item)).map(|item| Param::Int(item.number));
-    let numbers: Vec<_> = numbers.chain(std::iter::repeat(Param::Null)).take(AT_ONCE).collect();
-    let read = |row: &mut Row| Ok((row.take()?, SealedRequest::read(row)?));
-    Ok(transaction.rows(&SQL, &numbers, read)?.into_iter().collect())
+    let numbers = items.iter().filter(|item| is_fetched_with_others(item)).map(|item| item.number);
+    transaction.requests(&numbers.take(AT_ONCE).collect::<Vec<_>>(), false)
 }

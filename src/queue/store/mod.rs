@@ -5,9 +5,12 @@ mod amend;
 mod backlogs;
 mod backup;
 mod browse;
+mod change;
 mod claim;
 mod columns;
+mod counters;
 mod database;
+mod first_try;
 mod grants;
 mod holds;
 mod intake;
@@ -16,65 +19,42 @@ mod pauses;
 mod postgres;
 mod reclaim;
 mod room;
-mod rows;
 mod runner;
 mod schema;
 mod sequence;
 mod sessions;
 mod sqlite;
 mod totals;
+mod transaction;
 mod transfer;
 mod work;
 
-use std::fmt::Display;
+pub use amend::{Amended, Snapshot};
+pub use backup::back_up;
+pub use browse::{Record, Standing};
+pub use change::{Change, Note};
+pub use claim::{BYTES_IN_FLIGHT, Claim, Claimed};
+pub use counters::Backlog;
+pub use first_try::Predecessor;
+pub use listing::{Direction, Filter};
+pub use reclaim::{FIRST_TRY_VERSION, ReclaimPolicy};
+pub use sequence::Sequence;
+pub use sqlite::open as open_file;
+pub use totals::{Batch, Total};
+pub use transaction::insert::{Admitted, Claimant, KeyDigests, NewItem};
+pub use transfer::Move;
+
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub use amend::{Amended, Snapshot};
-pub use backlogs::Backlog;
-pub use backup::back_up;
-pub use browse::{Record, Standing};
-pub use claim::{BYTES_IN_FLIGHT, Claim, Claimed};
-pub use holds::Hold;
-pub use intake::{Admitted, Claimant, KeyDigests, NewItem};
-pub use listing::{Direction, Filter};
-pub use reclaim::{FIRST_TRY_VERSION, ReclaimPolicy};
-pub use rows::{Change, Note, SealedRequest};
-pub use sequence::{Blocker, Sequence};
-pub use sqlite::open as open_file;
-pub use totals::{Batch, Total};
-pub use transfer::Move;
-
+use self::runner::Runner;
+use super::error::StoreError;
 use super::item::{Millis, millis_at};
 use super::seal::Sealer;
 use crate::config::{QueueSettings, StoreLocation};
-use runner::Runner;
 
 pub type StoreClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 type Result<T> = std::result::Result<T, StoreError>;
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the store is not keeping up")]
-    Busy,
-    /// The database is away, locked or full.
-    #[error("{0}")]
-    Unavailable(String),
-    /// What is stored is not what retryd wrote.
-    #[error("the store is damaged: {0}")]
-    Damaged(String),
-}
-
-impl StoreError {
-    pub fn unavailable(error: impl Display) -> Self {
-        Self::Unavailable(error.to_string())
-    }
-
-    /// Whether the same operation could succeed later.
-    pub fn is_retryable(&self) -> bool {
-        !matches!(self, Self::Damaged(_))
-    }
-}
 
 pub struct Store {
     runner: Runner,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::database::{Row, params};
-use super::rows::Transaction;
+use super::transaction::Transaction;
 use super::{Result, Store};
 use crate::engine::{PauseChange, PauseNotice};
 use crate::policy::seconds;
@@ -33,16 +33,17 @@ impl Store {
                     recheck_seconds: row.take::<Option<Millis>>()?.map(|time| between(0, time).as_secs_f64()),
                 })
             };
-            transaction.rows("SELECT * FROM pauses WHERE ends_at > ?1", params![now], notice)
+            transaction.database.rows("SELECT * FROM pauses WHERE ends_at > $1", params![now], notice)
         };
         self.runner.read(read).await
     }
 
     pub async fn purge_pauses(&self) -> Result<()> {
         let purge = |transaction: &mut Transaction<'_>| {
-            let sql = "SELECT ends_at FROM pauses ORDER BY ends_at DESC LIMIT 1 OFFSET ?1";
-            let until = transaction.value(sql, params![MOST_PAUSES])?.unwrap_or(0).max(transaction.now);
-            transaction.database.write("DELETE FROM pauses WHERE ends_at <= ?1", params![until])
+            let sql = "SELECT ends_at FROM pauses ORDER BY ends_at DESC LIMIT 1 OFFSET $1";
+            let until =
+                transaction.database.value(sql, params![MOST_PAUSES])?.unwrap_or(0).max(transaction.now);
+            transaction.database.write("DELETE FROM pauses WHERE ends_at <= $1", params![until])
         };
         self.runner.write(purge).await
     }
@@ -59,8 +60,8 @@ fn change(transaction: &mut Transaction<'_>, change: &PauseChange, at: Millis) -
             seconds: wait,
             recheck_seconds,
         }) => {
-            let sql = "INSERT INTO pauses VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (upstream, host, fingerprint) \
-                       DO UPDATE SET scope = ?4, ends_at = ?5, recheck = ?6 WHERE pauses.ends_at < ?5";
+            let sql = "INSERT INTO pauses VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (upstream, host, fingerprint) \
+                       DO UPDATE SET scope = $4, ends_at = $5, recheck = $6 WHERE pauses.ends_at < $5";
             let (ends_at, recheck) = (at + millis(seconds(*wait)), recheck_seconds.map(seconds).map(millis));
             database.write(
                 sql,
@@ -69,11 +70,11 @@ fn change(transaction: &mut Transaction<'_>, change: &PauseChange, at: Millis) -
         }
         PauseChange::Lifted { upstream, host, scope } => {
             let sql =
-                "UPDATE pauses SET scope = fingerprint WHERE upstream = ?1 AND host = ?2 AND scope = ?3";
+                "UPDATE pauses SET scope = fingerprint WHERE upstream = $1 AND host = $2 AND scope = $3";
             database.write(sql, params![upstream, host, scope.cast_signed()])
         }
         PauseChange::Reset { upstream, host } => {
-            let sql = "DELETE FROM pauses WHERE upstream = ?1 AND host = coalesce(?2, host)";
+            let sql = "DELETE FROM pauses WHERE upstream = $1 AND host = coalesce($2, host)";
             database.write(sql, params![upstream, host.as_ref()])
         }
     }

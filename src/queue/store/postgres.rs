@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 
-use super::database::{Database, Param, Row, params};
+use self::deferred::Deferred;
+use self::link::Link;
+use super::database::{Database, FORMAT, MIGRATION_LOCK, Param, Row, RowWrite, SqlSyntax, params};
 use super::runner::Runner;
 use super::{Result, Store, StoreClock, StoreError, schema};
 use crate::config::PostgresSettings;
 use crate::fleet::{ConnectError, connect, describe};
 use crate::queue::seal::Sealer;
-use deferred::Deferred;
-use link::Link;
 
 const WRITERS: usize = 3;
 const READERS: usize = 2;
@@ -28,17 +28,21 @@ const STATEMENT_TIMEOUT: Duration = Duration::from_secs(12);
 /// After a failed connection, operations fail at once for this long.
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
-/// "retryd", as the number of the lock under which instances take turns to migrate.
-const MIGRATION_LOCK: i64 = 0x7265_7472_7964;
-const SEQUENCE_LOCK: i64 = MIGRATION_LOCK + 1;
 /// A migration may build an index over the whole queue.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
-/// A frozen instance must not keep its locks, and a commit must be durable whatever the server's default.
-/// Every query has an index made for it, which a young table's statistics would talk the planner out of.
-const SETTINGS: &str = "SET {scope} search_path = retryd; SET {scope} idle_in_transaction_session_timeout = '3s';
-    SET {scope} statement_timeout = '10s'; SET {scope} jit = off; SET {scope} enable_seqscan = off;
-    SET {scope} enable_bitmapscan = off; SET {scope} enable_sort = off; SET {scope} plan_cache_mode = force_generic_plan;
-    SELECT set_config('synchronous_commit', 'on', '{scope}' = 'LOCAL') WHERE current_setting('synchronous_commit') = 'off'";
+const MIGRATIONS: [&str; FORMAT] = [
+    include_str!("postgres/migrations/1.sql"),
+    include_str!("postgres/migrations/2.sql"),
+    include_str!("postgres/migrations/3.sql"),
+    include_str!("postgres/migrations/4.sql"),
+];
+
+/// [`settings`] leave the planner little choice but the index that a query was made for.
+static SYNTAX: SqlSyntax = SqlSyntax {
+    for_update: "FOR UPDATE",
+    skip_locked: "FOR UPDATE SKIP LOCKED",
+    indexed_by: |_| String::new(),
+};
 
 /// A reading of the database's clock, and when it was taken.
 type Anchor = Arc<Mutex<Option<(SystemTime, Instant)>>>;
@@ -90,6 +94,17 @@ pub fn open(settings: &PostgresSettings, sealer: &Sealer) -> anyhow::Result<Stor
     Ok(Store { runner: Runner::threads(writers, readers, &clock, sealer)?, clock })
 }
 
+/// A frozen instance must not keep its locks, and a commit must be durable whatever the server's default.
+/// Every query has an index made for it, which a young table's statistics would talk the planner out of.
+fn settings(scope: &str) -> String {
+    format!(
+        "SET {scope} search_path = retryd; SET {scope} idle_in_transaction_session_timeout = '3s';
+        SET {scope} statement_timeout = '10s'; SET {scope} jit = off; SET {scope} enable_seqscan = off;
+        SET {scope} enable_bitmapscan = off; SET {scope} enable_sort = off; SET {scope} plan_cache_mode = force_generic_plan;
+        SELECT set_config('synchronous_commit', 'on', '{scope}' = 'LOCAL') WHERE current_setting('synchronous_commit') = 'off'"
+    )
+}
+
 impl Postgres {
     fn connect(&mut self) -> anyhow::Result<()> {
         let runtime = self.runtime.as_ref().ok_or(StoreError::Busy)?;
@@ -107,13 +122,13 @@ impl Postgres {
     fn prepare(&mut self) -> anyhow::Result<()> {
         let sealer = self.sealer.clone();
         if !self.is_pooled() {
-            self.script(&SETTINGS.replace("{scope}", "SESSION"))?;
+            self.script(&settings("SESSION"))?;
         }
         self.read_clock()?;
         self.start_transaction(false)?;
         let format = schema::check(self, &sealer)?;
         self.commit()?;
-        if format < schema::CURRENT {
+        if format < FORMAT {
             self.is_migrating = true;
             let migrated = schema::prepare(self, &sealer);
             self.is_migrating = false;
@@ -130,7 +145,7 @@ impl Postgres {
         let mode = if writing { "READ COMMITTED" } else { "REPEATABLE READ READ ONLY" };
         let mut begin = format!("BEGIN ISOLATION LEVEL {mode};");
         if self.is_pooled() {
-            begin += &SETTINGS.replace("{scope}", "LOCAL");
+            begin += &settings("LOCAL");
         }
         if self.is_migrating {
             // Instances that are still running wait behind a migration's locks, so it does not wait long for them.
@@ -203,6 +218,10 @@ impl Postgres {
 }
 
 impl Database for Postgres {
+    fn syntax(&self) -> &'static SqlSyntax {
+        &SYNTAX
+    }
+
     fn begin(&mut self, writing: bool) -> Result<()> {
         self.link.take_if(|link| link.failovers != self.failovers.load(Ordering::Relaxed));
         if self.link.is_some() {
@@ -240,20 +259,22 @@ impl Database for Postgres {
     }
 
     fn write(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        self.write_rows(sql, &[params])
-    }
-
-    fn write_row(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        let Some(deferred) = self.deferred_for(sql) else { return self.write(sql, params) };
-        deferred.push_row(sql, params);
+        let Some(deferred) = self.deferred_for(sql) else { return self.execute(sql, params).map(drop) };
+        deferred.push(sql, None, &[params]);
         Ok(())
     }
 
-    fn write_rows(&mut self, sql: &str, rows: &[&[Param<'_>]]) -> Result<()> {
-        let Some(deferred) = self.deferred_for(sql) else {
-            return rows.iter().try_for_each(|row| self.execute(sql, row).map(drop));
+    fn write_row(&mut self, write: &'static RowWrite, params: &[Param<'_>]) -> Result<()> {
+        let Some(deferred) = self.deferred_for(&write.sql) else { return self.write(&write.sql, params) };
+        deferred.push_row(write, params);
+        Ok(())
+    }
+
+    fn write_rows(&mut self, write: &'static RowWrite, rows: &[&[Param<'_>]]) -> Result<()> {
+        let Some(deferred) = self.deferred_for(&write.sql) else {
+            return rows.iter().try_for_each(|row| self.execute(&write.sql, row).map(drop));
         };
-        deferred.push(sql, rows);
+        deferred.push(&write.sql, Some(write), rows);
         Ok(())
     }
 
@@ -261,32 +282,27 @@ impl Database for Postgres {
         self.call(async |link| link.query(sql, params).await)
     }
 
-    fn query_each(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<Row>> {
+    /// In order of number, so that transactions cannot deadlock on them.
+    fn query_each(&mut self, select: &str, numbers: &[i64], lock: &str) -> Result<Vec<Row>> {
         if numbers.is_empty() {
             return Ok(Vec::new());
         }
         let list = numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
-        self.query(&sql.replace("= ?1", "= ANY(string_to_array(?1, ',')::bigint[])"), params![&list])
+        let sql =
+            format!("{select} WHERE number = ANY(string_to_array($1, ',')::bigint[]) ORDER BY number {lock}");
+        self.query(&sql, params![&list])
     }
 
     fn lock(&mut self, number: i64) -> Result<()> {
-        self.write("SELECT pg_advisory_xact_lock(?1)", &[number.into()])
+        self.write("SELECT pg_advisory_xact_lock($1)", &[number.into()])
     }
 
-    fn lock_sequences(&mut self) -> Result<()> {
-        self.write("SELECT pg_advisory_xact_lock(?1)", params![SEQUENCE_LOCK])
-    }
-
-    fn migrate(&mut self, script: &str) -> Result<()> {
+    fn migrate(&mut self, format: usize) -> Result<()> {
         // Asked first, so that a schema made by an administrator needs no right to create one.
         if self.number("SELECT count(*) FROM pg_namespace WHERE nspname = 'retryd'")? == 0 {
             self.script("CREATE SCHEMA retryd")?;
         }
-        if self.format()? == 0 {
-            self.script(include_str!("migrations/instances.sql"))?;
-        }
-        let script = script.replace("{key}", "BIGINT").replace("{bytes}", "BYTEA").replace("{clustered}", "");
-        self.script(&script.replace(" TEXT", " TEXT COLLATE \"C\""))
+        self.script(MIGRATIONS[format])
     }
 
     fn format(&mut self) -> Result<usize> {
@@ -303,7 +319,7 @@ impl Database for Postgres {
     }
 
     fn set_format(&mut self, format: usize) -> Result<()> {
-        let sql = "INSERT INTO settings VALUES ('format', ?1) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
+        let sql = "INSERT INTO settings VALUES ('format', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
         self.execute(sql, params![format.to_string().as_bytes()]).map(drop)
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::change::{Change, Note};
 use super::database::{Row, params};
-use super::rows::{Change, Note, Transaction};
-use super::sequence::{Sequence, end_first_try};
-use super::work::change_all;
+use super::first_try::end_first_try;
+use super::sequence::Sequence;
+use super::transaction::{Transaction, change_all};
 use super::{Result, Store};
 use crate::queue::item::Millis;
 
@@ -29,8 +30,8 @@ impl ReclaimPolicy {
     pub(super) fn judge(self, transaction: &mut Transaction<'_>) -> Result<impl Fn(i64) -> bool + use<>> {
         let mut alive = BTreeSet::new();
         if self == Self::ExpiredLeases {
-            let sql = "SELECT id FROM instances WHERE expires_at > ?1";
-            alive.extend(transaction.rows(sql, params![transaction.now], Row::take::<i64>)?);
+            let sql = "SELECT id FROM instances WHERE expires_at > $1";
+            alive.extend(transaction.database.rows(sql, params![transaction.now], Row::take::<i64>)?);
         }
         Ok(move |owner| self != Self::OwnOnly && !alive.contains(&owner))
     }
@@ -48,16 +49,12 @@ impl Store {
         let reclaim = move |transaction: &mut Transaction<'_>| {
             // A claim that is too damaged to read is left to the scrub.
             let sql = "SELECT number, version, owner, changed_at FROM deliveries WHERE status = 'sending'";
-            let claims = transaction
-                .rows(sql, &[], |row| Ok((row.take()?, row.take()?, row.take().unwrap_or(0), row.take()?)))?;
+            let claim = |row: &mut Row| Ok((row.take()?, row.take()?, row.take().unwrap_or(0), row.take()?));
+            let claims = transaction.database.rows(sql, &[], claim)?;
             let sql = "SELECT upstream, order_key, number, owner, began_at FROM first_tries";
-            let first_tries = transaction.rows(sql, &[], |row| {
-                Ok((
-                    Sequence { upstream: row.take()?, key: row.take()? },
-                    row.take()?,
-                    row.take()?,
-                    row.take()?,
-                ))
+            let first_tries = transaction.database.rows(sql, &[], |row| {
+                let sequence = Sequence { upstream: row.take()?, key: row.take()? };
+                Ok((sequence, row.take()?, row.take()?, row.take()?))
             })?;
             let (is_gone, settled, mut found) =
                 (policy.judge(transaction)?, transaction.now - CLAIM_GRACE, false);
@@ -69,7 +66,7 @@ impl Store {
                 found |= is_abandoned(number, version, owner, since)
                     && change_all(
                         transaction,
-                        "WHERE number = ?1 AND version = ?2",
+                        "WHERE number = $1 AND version = $2",
                         params![number, version],
                         |item, now| Change {
                             note: item.under_way.map(|_| Note::new("interrupted", None)),

@@ -1,15 +1,15 @@
 //! Keeps the store within `queue.max_size`, at the cost of the upstream that takes most of it.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 
 use super::Result;
-use super::database::{Database, params};
-use super::rows::{Change, Note, OVERHEAD, Transaction, estimated_size};
-use crate::policy::inspect::DECODED;
+use super::change::{Change, Note};
+use super::counters::{OVERHEAD, estimated_size};
+use super::database::params;
+use super::transaction::Transaction;
 use crate::queue::item::{Item, Status};
 use crate::queue::message::{StoredReply, StoredRequest};
+use crate::text::body::DECODED;
 
 /// How many finished items give up their bodies or go at a time, and how many such steps one newcomer may cause.
 const TRIMMING_STEP: usize = 4;
@@ -23,24 +23,6 @@ const NOTIFICATIONS_DIVISOR: u64 = 4;
 const LARGE_NOTIFICATION: u64 = DECODED as u64 * 4 / 3;
 /// What is kept of a reply's body where there is no room for it.
 const KEPT_OF_REPLY: usize = 512;
-
-/// What one transaction changes in the size of each upstream's unfinished notifications.
-#[derive(Default)]
-pub(super) struct NotificationChanges(BTreeMap<String, i64>);
-
-impl NotificationChanges {
-    pub fn count(&mut self, item: &Item, sign: i64) {
-        if let Some(source) = item.source.as_ref().filter(|_| !item.status.is_finished()) {
-            *self.0.entry(source.clone()).or_default() += sign * estimated_size(item);
-        }
-    }
-
-    pub fn write(self, database: &mut dyn Database) -> Result<()> {
-        let sql = "INSERT INTO notifications VALUES (?1, ?2) ON CONFLICT (source) DO UPDATE SET bytes = notifications.bytes + ?2";
-        let mut changed = self.0.iter().filter(|(_, bytes)| **bytes != 0);
-        changed.try_for_each(|(source, bytes)| database.write(sql, params![source, *bytes]))
-    }
-}
 
 pub(super) fn has_room_for(transaction: &mut Transaction<'_>, item: &Item, max_size: u64) -> Result<bool> {
     fits(transaction, &item.upstream, estimated_size(item) as u64, max_size)
@@ -74,8 +56,8 @@ pub(super) fn room_for_notifications(
     upstream: &str,
     max_size: u64,
 ) -> Result<u64> {
-    let sql = "SELECT CAST(sum(count) AS BIGINT) FROM totals WHERE batch = '' AND upstream = ?1 AND status = 'sending'";
-    let under_way = transaction.value::<i64>(sql, params![upstream])?.unwrap_or(0).max(0) as u64;
+    let sql = "SELECT CAST(sum(count) AS BIGINT) FROM totals WHERE batch = '' AND upstream = $1 AND status = 'sending'";
+    let under_way = transaction.database.value::<i64>(sql, params![upstream])?.unwrap_or(0).max(0) as u64;
     let free = (max_size / NOTIFICATIONS_DIVISOR).saturating_sub(notifications(transaction, upstream)?);
     Ok(free.div_ceil(LARGE_NOTIFICATION).saturating_sub(under_way))
 }
@@ -89,14 +71,14 @@ fn fits(transaction: &mut Transaction<'_>, upstream: &str, needed: u64, max_size
 /// The estimated size of an upstream's unfinished items, with the notifications of its results.
 fn backlog(transaction: &mut Transaction<'_>, upstream: &str) -> Result<u64> {
     let sql = "SELECT CAST(sum(bytes) AS BIGINT) FROM totals \
-               WHERE batch = '' AND upstream = ?1 AND status NOT IN ('delivered', 'discarded')";
-    let own = transaction.value::<i64>(sql, params![upstream])?.unwrap_or(0).max(0) as u64;
+               WHERE batch = '' AND upstream = $1 AND status NOT IN ('delivered', 'discarded')";
+    let own = transaction.database.value::<i64>(sql, params![upstream])?.unwrap_or(0).max(0) as u64;
     Ok(own + notifications(transaction, upstream)?)
 }
 
 fn notifications(transaction: &mut Transaction<'_>, upstream: &str) -> Result<u64> {
-    let sql = "SELECT bytes FROM notifications WHERE source = ?1";
-    Ok(transaction.value::<i64>(sql, params![upstream])?.unwrap_or(0).max(0) as u64)
+    let sql = "SELECT bytes FROM notifications WHERE source = $1";
+    Ok(transaction.database.value::<i64>(sql, params![upstream])?.unwrap_or(0).max(0) as u64)
 }
 
 fn make_room(transaction: &mut Transaction<'_>, needed: u64, limit: u64) -> Result<bool> {
@@ -123,7 +105,7 @@ fn free_some(transaction: &mut Transaction<'_>, limit: u64) -> Result<bool> {
     let sql = "SELECT upstream, status, count FROM totals \
                WHERE batch = '' AND status IN ('delivered', 'discarded') AND count > 0 ORDER BY bytes DESC, upstream";
     let groups: Vec<(String, String, i64)> =
-        transaction.rows(sql, &[], |row| Ok((row.take()?, row.take()?, row.take()?)))?;
+        transaction.database.rows(sql, &[], |row| Ok((row.take()?, row.take()?, row.take()?)))?;
     let bare_size = groups.iter().map(|(.., count)| (count * OVERHEAD) as u64).sum::<u64>();
     // Beyond this the items themselves fill the store, and the bodies that are left are the newest results.
     if bare_size < limit / 2 {
@@ -137,7 +119,8 @@ fn free_some(transaction: &mut Transaction<'_>, limit: u64) -> Result<bool> {
     for (upstream, status, _) in
         groups.iter().filter(|(_, status, _)| status != "delivered" || bare_size > limit / RESERVE_DIVISOR)
     {
-        let tail = "INDEXED BY by_upstream WHERE upstream = ?1 AND status = ?2 ORDER BY number LIMIT ?3";
+        let index = transaction.database.indexed_by("by_upstream");
+        let tail = &format!("{index} WHERE upstream = $1 AND status = $2 ORDER BY number LIMIT $3");
         if transaction.delete_finished(tail, params![upstream, status, EVICTION_STEP])? > 0 {
             return Ok(true);
         }
@@ -147,14 +130,17 @@ fn free_some(transaction: &mut Transaction<'_>, limit: u64) -> Result<bool> {
 
 fn trim_oldest(transaction: &mut Transaction<'_>, upstream: &str) -> Result<bool> {
     // As the index has it.
-    let tail = "INDEXED BY bulky WHERE status = 'delivered' AND body_size + reply_size > 2048 AND upstream = ?1 \
-                ORDER BY changed_at LIMIT ?2";
+    let index = transaction.database.indexed_by("bulky");
+    let tail = &format!(
+        "{index} WHERE status = 'delivered' AND body_size + reply_size > 2048 AND upstream = $1 \
+                ORDER BY changed_at LIMIT $2"
+    );
     let items = transaction.lock_sound_items(tail, params![upstream, TRIMMING_STEP])?;
     for item in &items {
         let (number, sealer) = (item.number, transaction.sealer);
         let request = transaction.request(number, false)?;
         for table in ["requests", "edits"] {
-            transaction.database.write(&format!("DELETE FROM {table} WHERE number = ?1"), params![number])?;
+            transaction.database.write(&format!("DELETE FROM {table} WHERE number = $1"), params![number])?;
         }
         let request = request.and_then(|sealed| StoredRequest::open(sealed, sealer, &item.id, &item.method));
         if let Some(request) = request {

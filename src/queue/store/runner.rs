@@ -10,8 +10,8 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::database::Database;
-use super::rows::Transaction;
+use super::database::{Cell, Database, Param, Row};
+use super::transaction::Transaction;
 use super::{Result, StoreClock, StoreError, now};
 use crate::queue::seal::Sealer;
 
@@ -62,17 +62,17 @@ impl<T: Send, F: FnMut(&mut Transaction<'_>) -> Result<T> + Send> Job for Operat
 }
 
 pub enum Runner {
-    Threads { writes: Pool, reads: Pool },
-    Inline(Box<Mutex<Session>>),
+    Threads { writes: Threads, reads: Threads },
+    Inline(Box<Mutex<Connection>>),
 }
 
 /// Threads that take jobs from one channel, until they are closed.
-pub struct Pool {
+pub struct Threads {
     jobs: ArcSwapOption<mpsc::Sender<Box<dyn Job>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
-impl Pool {
+impl Threads {
     fn close(&self) {
         self.jobs.store(None);
         self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
@@ -103,7 +103,7 @@ impl Runner {
     pub fn inline(database: Box<dyn Database>, clock: StoreClock, sealer: &Sealer) -> Self {
         let sealer = sealer.clone();
         Self::Inline(
-            Mutex::new(Session { database, clock, sealer, writing: true, failing: Arc::default() }).into(),
+            Mutex::new(Connection { database, clock, sealer, writing: true, failing: Arc::default() }).into(),
         )
     }
 
@@ -123,6 +123,29 @@ impl Runner {
         self.run(true, Some(number), body).await
     }
 
+    /// Returns how many rows the statement changed.
+    pub async fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {
+        let cells: Vec<_> = params.iter().map(Cell::copy_of).collect();
+        self.write(move |transaction| {
+            transaction.database.execute(sql, &Vec::from_iter(cells.iter().map(Cell::as_param)))
+        })
+        .await
+    }
+
+    /// The rows of one query that `read` can make sense of.
+    pub async fn rows<T: Send + 'static>(
+        &self,
+        sql: &'static str,
+        params: &[Param<'_>],
+        read: fn(&mut Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let cells: Vec<_> = params.iter().map(Cell::copy_of).collect();
+        self.read(move |transaction| {
+            transaction.database.rows(sql, &Vec::from_iter(cells.iter().map(Cell::as_param)), read)
+        })
+        .await
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         body: impl FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
@@ -137,16 +160,21 @@ impl Runner {
         body: impl FnMut(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (caller, result) = oneshot::channel();
-        let job =
-            Box::new(Operation { body, item, result: None, caller, expires: Instant::now() + PATIENCE });
+        let expires = Instant::now() + PATIENCE;
+        self.submit(writing, Box::new(Operation { body, item, result: None, caller, expires })).await?;
+        result.await.map_err(|_| StoreError::Busy)?
+    }
+
+    /// Apart from [`Self::run`], so that it is compiled once and not for each operation.
+    async fn submit(&self, writing: bool, job: Box<dyn Job>) -> Result<()> {
         match self {
             Self::Threads { writes, reads } => {
                 let line = if writing { writes } else { reads }.jobs.load_full().ok_or(StoreError::Busy)?;
                 line.send_timeout(job, PATIENCE).await.map_err(|_| StoreError::Busy)?;
             }
-            Self::Inline(session) => session.lock().run(vec![job]),
+            Self::Inline(connection) => connection.lock().run(vec![job]),
         }
-        result.await.map_err(|_| StoreError::Busy)?
+        Ok(())
     }
 }
 
@@ -155,14 +183,14 @@ fn spawn(
     writing: bool,
     clock: &StoreClock,
     sealer: &Sealer,
-) -> std::io::Result<Pool> {
+) -> std::io::Result<Threads> {
     let (sender, receiver) = mpsc::channel(WAITING);
     let (receiver, failing) = (Arc::new(Mutex::new(receiver)), Arc::default());
     let mut threads = Vec::new();
     for database in databases {
-        let (receiver, mut session) = (
+        let (receiver, mut connection) = (
             Arc::clone(&receiver),
-            Session {
+            Connection {
                 database,
                 clock: Arc::clone(clock),
                 sealer: sealer.clone(),
@@ -177,23 +205,23 @@ fn spawn(
                 {
                     return;
                 }
-                session.run(jobs);
+                connection.run(jobs);
             }
         })?);
     }
-    Ok(Pool { jobs: ArcSwapOption::from_pointee(sender), threads: threads.into() })
+    Ok(Threads { jobs: ArcSwapOption::from_pointee(sender), threads: threads.into() })
 }
 
-pub struct Session {
+pub struct Connection {
     database: Box<dyn Database>,
     clock: StoreClock,
     sealer: Sealer,
     writing: bool,
-    /// Shared by the sessions of one kind, so that an outage is logged once.
+    /// Shared by the connections of one kind, so that an outage is logged once.
     failing: Arc<AtomicBool>,
 }
 
-impl Session {
+impl Connection {
     fn run(&mut self, mut jobs: Vec<Box<dyn Job>>) {
         jobs.retain(|job| job.is_wanted());
         if jobs.is_empty() {

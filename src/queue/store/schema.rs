@@ -2,23 +2,14 @@
 
 use anyhow::{bail, ensure};
 
-use super::database::{Database, params};
+use super::database::{Database, FORMAT, params};
 use crate::queue::seal::Sealer;
-
-/// A released migration is never changed: add one, and a file of the new format to `tests/stores/`.
-const MIGRATIONS: &[&str] = &[
-    include_str!("migrations/1.sql"),
-    include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql"),
-    include_str!("migrations/4.sql"),
-];
-pub const CURRENT: usize = MIGRATIONS.len();
 
 /// Refuses a store that this program or this key cannot read. It writes nothing.
 pub fn check(database: &mut dyn Database, sealer: &Sealer) -> anyhow::Result<usize> {
     let format = database.format()?;
-    if format > CURRENT {
-        bail!("it has format {format}, from a newer retryd; this one reads up to {CURRENT}. Upgrade retryd");
+    if format > FORMAT {
+        bail!("it has format {format}, from a newer retryd; this one reads up to {FORMAT}. Upgrade retryd");
     }
     if format > 0 {
         let mut rows = database.query("SELECT value FROM settings WHERE name = 'key_check'", &[])?;
@@ -35,14 +26,12 @@ pub fn check(database: &mut dyn Database, sealer: &Sealer) -> anyhow::Result<usi
 pub fn prepare(database: &mut dyn Database, sealer: &Sealer) -> anyhow::Result<()> {
     database.begin(true)?;
     let format = check(database, sealer)?;
-    for migration in &MIGRATIONS[format..] {
-        database.migrate(migration)?;
-    }
+    (format..FORMAT).try_for_each(|from| database.migrate(from))?;
     if format == 0 {
-        database.execute("INSERT INTO settings VALUES ('key_check', ?1)", params![&sealer.check_value()])?;
+        database.execute("INSERT INTO settings VALUES ('key_check', $1)", params![&sealer.check_value()])?;
     }
-    if format < CURRENT {
-        database.set_format(CURRENT)?;
+    if format < FORMAT {
+        database.set_format(FORMAT)?;
     }
     Ok(database.commit()?)
 }

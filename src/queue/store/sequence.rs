@@ -3,9 +3,8 @@
 //! A change to an item only takes it into its sequence or out of it. Turns are given out once, at the end of the
 //! transaction and under one lock, so that an item which arrives and one which leaves cannot miss each other.
 
-use super::database::params;
-use super::rows::Transaction;
-use super::{Result, Store};
+use super::Result;
+use super::database::{Database, params};
 use crate::config::OnStuck;
 use crate::queue::item::{Item, Status, Turn};
 
@@ -15,18 +14,12 @@ pub struct Sequence {
     pub key: String,
 }
 
-/// What a delivery is waiting behind.
-pub enum Blocker {
-    Delivery(Box<Item>),
-    FirstTry,
-}
-
 /// Numbers of a sequence's members.
 #[derive(Default)]
-struct Members {
-    current: Option<i64>,
-    waiting: Option<i64>,
-    first_try: Option<i64>,
+pub(super) struct Members {
+    pub current: Option<i64>,
+    pub waiting: Option<i64>,
+    pub first_try: Option<i64>,
 }
 
 impl Sequence {
@@ -35,8 +28,8 @@ impl Sequence {
     }
 
     /// Of those that wait, the one that the aggregate `end` picks: `min` or `max`.
-    fn members(&self, transaction: &mut Transaction<'_>, end: &str) -> Result<Members> {
-        const OWN: &str = "WHERE upstream = ?1 AND order_key = ?2";
+    pub(super) fn members(&self, database: &mut dyn Database, end: &str) -> Result<Members> {
+        const OWN: &str = "WHERE upstream = $1 AND order_key = $2";
         // An instance that knows only format 1 finishes a delivery without clearing its turn.
         const UNFINISHED: &str = "AND status <> 'delivered' AND status <> 'discarded'";
         let sql = format!(
@@ -44,39 +37,35 @@ impl Sequence {
              (SELECT {end}(number) FROM deliveries {OWN} {UNFINISHED} AND turn = 0), \
              (SELECT number FROM first_tries {OWN})"
         );
-        let rows = transaction.rows(&sql, params![&self.upstream, &self.key], |row| {
+        let rows = database.rows(&sql, params![&self.upstream, &self.key], |row| {
             Ok(Members { current: row.take()?, waiting: row.take()?, first_try: row.take()? })
         })?;
         Ok(rows.into_iter().next().unwrap_or_default())
     }
 
-    pub(super) fn last_number(&self, transaction: &mut Transaction<'_>) -> Result<Option<i64>> {
-        let Members { current, waiting, first_try } = self.members(transaction, "max")?;
+    pub(super) fn last_number(&self, database: &mut dyn Database) -> Result<Option<i64>> {
+        let Members { current, waiting, first_try } = self.members(database, "max")?;
         Ok(current.max(waiting).max(first_try))
     }
 
     /// Whether some wait although nobody has the turn, as after damage or an older instance's work.
-    pub(super) fn is_stalled(&self, transaction: &mut Transaction<'_>) -> Result<bool> {
-        let members = self.members(transaction, "min")?;
+    pub(super) fn is_stalled(&self, database: &mut dyn Database) -> Result<bool> {
+        let members = self.members(database, "min")?;
         Ok(matches!(members, Members { current: None, waiting: Some(_), first_try: None }))
     }
 
     /// Gives the turn to the earliest member. A later one that has it keeps it only while it is being sent.
-    pub(super) fn pass_turn(&self, transaction: &mut Transaction<'_>) -> Result<()> {
-        let Members { current, waiting: Some(next), first_try: None } = self.members(transaction, "min")?
-        else {
+    pub(super) fn pass_turn(&self, database: &mut dyn Database) -> Result<()> {
+        let Members { current, waiting: Some(next), first_try: None } = self.members(database, "min")? else {
             return Ok(());
         };
         if let Some(current) = current {
-            let take = "UPDATE deliveries SET turn = 0 WHERE number = ?1 AND status <> 'sending'";
-            if current < next || transaction.database.execute(take, params![current])? == 0 {
+            let take = "UPDATE deliveries SET turn = 0 WHERE number = $1 AND status <> 'sending'";
+            if current < next || database.execute(take, params![current])? == 0 {
                 return Ok(());
             }
         }
-        transaction
-            .database
-            .execute("UPDATE deliveries SET turn = 1 WHERE number = ?1", params![next])
-            .map(drop)
+        database.execute("UPDATE deliveries SET turn = 1 WHERE number = $1", params![next]).map(drop)
     }
 }
 
@@ -89,45 +78,4 @@ pub(super) fn turn_of(item: &Item, before: Option<Turn>) -> Option<Turn> {
         Status::Delivered | Status::Discarded => false,
     };
     is_member.then(|| before.unwrap_or(Turn::Waiting))
-}
-
-pub(super) fn blocker_of(transaction: &mut Transaction<'_>, item: &Item) -> Result<Option<Blocker>> {
-    let Some(sequence) = Sequence::of(item).filter(|_| item.turn == Some(Turn::Waiting)) else {
-        return Ok(None);
-    };
-    let Members { current, first_try, .. } = sequence.members(transaction, "min")?;
-    let current = transaction.items("WHERE number = ?1", params![current])?.pop();
-    Ok(current.map(|item| Blocker::Delivery(item.into())).or(first_try.map(|_| Blocker::FirstTry)))
-}
-
-pub(super) fn end_first_try(
-    transaction: &mut Transaction<'_>,
-    sequence: &Sequence,
-    number: i64,
-) -> Result<()> {
-    let sql = "DELETE FROM first_tries WHERE upstream = ?1 AND order_key = ?2 AND number = ?3";
-    transaction.sequences.insert(sequence.clone());
-    transaction.database.execute(sql, params![&sequence.upstream, &sequence.key, number]).map(drop)
-}
-
-impl Store {
-    /// Gives the turn to a try-first request. False if the sequence is not empty.
-    pub async fn begin_first_try(&self, sequence: Sequence, number: i64, owner: i64) -> Result<bool> {
-        let begin = move |transaction: &mut Transaction<'_>| {
-            transaction.database.lock_sequences()?;
-            if sequence.last_number(transaction)?.is_some() {
-                return Ok(false);
-            }
-            let row = params![&sequence.upstream, &sequence.key, number, owner, transaction.now];
-            transaction
-                .database
-                .execute("INSERT INTO first_tries VALUES (?1, ?2, ?3, ?4, ?5)", row)
-                .map(|_| true)
-        };
-        self.runner.write(begin).await
-    }
-
-    pub async fn end_first_try(&self, sequence: Sequence, number: i64) -> Result<()> {
-        self.runner.write(move |transaction| end_first_try(transaction, &sequence, number)).await
-    }
 }

@@ -7,19 +7,19 @@ mod tests;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use rusqlite::types::{Assign, Null, ValueRef};
-use rusqlite::{Connection, OpenFlags, ToSql, params_from_iter};
+use rusqlite::{CachedStatement, Connection, OpenFlags, ToSql};
 
-use super::database::{Cell, Database, Param, Row};
+use self::stamp::Stamp;
+use super::database::{Cell, Database, FORMAT, Param, Row, SqlSyntax};
 use super::runner::Runner;
 use super::{Result, Store, StoreClock, StoreError, backup, now, schema};
 use crate::queue::seal::Sealer;
-use stamp::Stamp;
 
 /// "rtry"
 const APPLICATION_ID: i64 = 0x7274_7279;
@@ -52,8 +52,8 @@ fn open_checked(path: &Path, key: Option<&str>, to_move: bool) -> anyhow::Result
         Ok(metadata) => metadata.len(),
         Err(_) => private_file(path).map(|_| 0).context("it cannot be created. Check `queue.store`")?,
     };
-    let lock =
-        private_file(&beside(&path.canonicalize()?, "lock")).context("its lock file cannot be created")?;
+    let lock = private_file(&path.canonicalize()?.with_added_extension("lock"))
+        .context("its lock file cannot be created")?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => {
             bail!("another retryd is using it. Stop that one, or give each its own store")
@@ -71,9 +71,10 @@ fn open_checked(path: &Path, key: Option<&str>, to_move: bool) -> anyhow::Result
     let is_new = inspector
         .inspect(size)
         .context("it is damaged or no retryd store. Restore a backup, or move it away")?;
-    let sealer = Sealer::new(
-        &key.map_or_else(|| key_from_file(&beside(path, "key"), is_new), |key| Ok(key.to_owned()))?,
-    );
+    let sealer = Sealer::new(&key.map_or_else(
+        || key_from_file(&path.with_added_extension("key"), is_new),
+        |key| Ok(key.to_owned()),
+    )?);
     schema::check(&mut inspector, &sealer)?;
     let has_moved = !is_new && inspector.number("SELECT count(*) FROM settings WHERE name = 'moved'")? > 0;
     ensure!(
@@ -106,10 +107,6 @@ fn has_foreign_log(path: &Path) -> bool {
     File::open(path).and_then(|file| file.read_exact_at(&mut version, WRITE_VERSION_OFFSET)).is_ok()
         && version == [1]
         && fs::metadata(log).is_ok_and(|log| log.len() > 0)
-}
-
-fn beside(path: &Path, extension: &str) -> PathBuf {
-    path.with_added_extension(extension)
 }
 
 fn private_file(path: &Path) -> io::Result<File> {
@@ -162,12 +159,39 @@ impl Sqlite {
         Ok(false)
     }
 
+    /// SQLite numbers the parameters in the order in which they appear, so each is bound by its name.
+    fn statement(&self, sql: &str, params: &[Param<'_>]) -> Result<CachedStatement<'_>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        for slot in 1..=statement.parameter_count() {
+            let number = statement.parameter_name(slot).and_then(|name| name.get(1..)?.parse::<usize>().ok());
+            let param = number.and_then(|number| params.get(number.checked_sub(1)?));
+            statement.raw_bind_parameter(slot, param.ok_or(rusqlite::Error::InvalidQuery)?)?;
+        }
+        Ok(statement)
+    }
+
     fn number(&mut self, sql: &str) -> Result<i64> {
         Ok(self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0))?)
     }
 }
 
+const MIGRATIONS: [&str; FORMAT] = [
+    include_str!("sqlite/migrations/1.sql"),
+    include_str!("sqlite/migrations/2.sql"),
+    include_str!("sqlite/migrations/3.sql"),
+    include_str!("sqlite/migrations/4.sql"),
+];
+
+/// There is one writer, which has every row to itself. Left to itself, SQLite prefers `by_status` to most partial indexes,
+/// and so reads every item of a status.
+static SYNTAX: SqlSyntax =
+    SqlSyntax { for_update: "", skip_locked: "", indexed_by: |index| format!("INDEXED BY {index}") };
+
 impl Database for Sqlite {
+    fn syntax(&self) -> &'static SqlSyntax {
+        &SYNTAX
+    }
+
     fn begin(&mut self, writing: bool) -> Result<()> {
         self.execute(if writing { "BEGIN IMMEDIATE" } else { "BEGIN" }, &[]).map(drop)
     }
@@ -185,14 +209,13 @@ impl Database for Sqlite {
     }
 
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params_from_iter(params))? as u64)
+        Ok(self.statement(sql, params)?.raw_execute()? as u64)
     }
 
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        // There is one writer, which has every row to itself.
-        let mut statement = self.connection.prepare_cached(sql.split(" FOR UPDATE").next().unwrap_or(sql))?;
+        let mut statement = self.statement(sql, params)?;
         let columns = statement.column_count();
-        let rows = statement.query_map(params_from_iter(params), |row| {
+        let rows = statement.raw_query().mapped(|row| {
             let cell = |index| {
                 Ok(match row.get_ref(index)? {
                     ValueRef::Integer(number) => Cell::Int(number),
@@ -205,21 +228,17 @@ impl Database for Sqlite {
                 })
             };
             Ok(Row((0..columns).map(cell).collect::<rusqlite::Result<Vec<_>>>()?.into_iter()))
-        })?;
+        });
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
     /// There is only one writer.
-    fn lock_sequences(&mut self) -> Result<()> {
+    fn lock(&mut self, _: i64) -> Result<()> {
         Ok(())
     }
 
-    fn migrate(&mut self, script: &str) -> Result<()> {
-        let script = script
-            .replace("{key}", "INTEGER")
-            .replace("{bytes}", "BLOB")
-            .replace("{clustered}", "WITHOUT ROWID");
-        Ok(self.connection.execute_batch(&script)?)
+    fn migrate(&mut self, format: usize) -> Result<()> {
+        Ok(self.connection.execute_batch(MIGRATIONS[format])?)
     }
 
     fn format(&mut self) -> Result<usize> {

@@ -3,9 +3,11 @@
 use strum::{IntoStaticStr, VariantArray};
 
 use super::browse::{Record, record};
-use super::database::params;
-use super::intake::KeyDigests;
-use super::rows::{Note, Transaction, estimated_size};
+use super::change::Note;
+use super::counters::estimated_size;
+use super::database::{Row, params};
+use super::transaction::Transaction;
+use super::transaction::insert::KeyDigests;
 use super::{Result, Store, StoreError};
 use crate::policy::Named;
 
@@ -22,21 +24,14 @@ pub enum Move {
 
 impl Store {
     pub async fn moved(&self) -> Result<Option<Move>> {
-        let read = |transaction: &mut Transaction<'_>| {
-            let value =
-                transaction.value::<Vec<u8>>("SELECT value FROM settings WHERE name = 'moved'", &[])?;
-            Ok(value.and_then(|value| Move::from_name(&String::from_utf8_lossy(&value))))
-        };
-        self.runner.read(read).await
+        let value: Option<Vec<u8>> =
+            self.runner.rows("SELECT value FROM settings WHERE name = 'moved'", &[], Row::take).await?.pop();
+        Ok(value.and_then(|value| Move::from_name(&String::from_utf8_lossy(&value))))
     }
 
     pub async fn set_moved(&self, stage: Move) -> Result<()> {
-        let sql = "INSERT INTO settings VALUES ('moved', ?1) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
-        self.runner
-            .write(move |transaction| {
-                transaction.database.execute(sql, params![stage.name().as_bytes()]).map(drop)
-            })
-            .await
+        let sql = "INSERT INTO settings VALUES ('moved', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
+        self.runner.execute(sql, params![stage.name().as_bytes()]).await.map(drop)
     }
 
     /// The next items in order of number; none at the end.
@@ -44,7 +39,7 @@ impl Store {
         let read = move |transaction: &mut Transaction<'_>| {
             let mut room = STEP_BYTES;
             let items =
-                transaction.items("WHERE number > ?1 ORDER BY number LIMIT ?2", params![after, STEP])?;
+                transaction.items("WHERE number > $1 ORDER BY number LIMIT $2", params![after, STEP])?;
             let items = items.into_iter().take_while(|item| {
                 room -= estimated_size(item);
                 room + estimated_size(item) > 0
@@ -68,7 +63,7 @@ fn import(transaction: &mut Transaction<'_>, record: &Record, identity: Option<&
     let (name, content) = identity.map(|identity| (&identity.name, &identity.content)).unzip();
     // If another queue brought the same key, both deliveries stay, and the key names the first.
     if !transaction.insert(item, name, content)? && !transaction.insert(item, None, None)? {
-        let present = transaction.items("WHERE number = ?1 AND id = ?2", params![item.number, &item.id])?;
+        let present = transaction.items("WHERE number = $1 AND id = $2", params![item.number, &item.id])?;
         let clash = || StoreError::Damaged(format!("another delivery has the number of {}", item.id));
         return present.first().map(drop).ok_or_else(clash);
     }

@@ -4,18 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::change::Change;
 use super::database::{Param, params};
 use super::holds::is_paused;
 use super::room::fit_reply;
-use super::rows::{Change, Transaction};
 use super::sequence::Sequence;
+use super::transaction::{STEP, Transaction, change_all};
 use super::{Result, Store};
 use crate::engine::Attempt;
 use crate::policy::schedule::Reason;
 use crate::queue::item::{Item, Millis, Turn, time_at};
-
-/// The most items that one chore touches in one transaction.
-const STEP: usize = 256;
 
 impl Store {
     /// With `item.under_way` set this records the attempt that is about to be sent. False if the item is no
@@ -52,8 +50,9 @@ impl Store {
     /// This and the chores below return whether they found anything, and then should be called again.
     pub async fn expire(&self) -> Result<bool> {
         let expire = |transaction: &mut Transaction<'_>| {
+            let index = transaction.database.indexed_by("by_expiry");
             let expired =
-                "INDEXED BY by_expiry WHERE status = 'queued' AND expires_at <= ?1 ORDER BY expires_at";
+                &format!("{index} WHERE status = 'queued' AND expires_at <= $1 ORDER BY expires_at");
             change_all(transaction, expired, params![transaction.now], |item, _| {
                 Change::attention(item, Reason::MaxAge)
             })
@@ -63,7 +62,7 @@ impl Store {
 
     pub async fn strand(&self, upstream: String) -> Result<bool> {
         let strand = move |transaction: &mut Transaction<'_>| {
-            let queued = "WHERE status = 'queued' AND upstream = ?1";
+            let queued = "WHERE status = 'queued' AND upstream = $1";
             change_all(transaction, queued, params![&upstream], |item, _| {
                 Change::attention(item, Reason::UpstreamRemoved)
             })
@@ -74,9 +73,9 @@ impl Store {
     /// Without `host`, for all of the upstream's.
     pub async fn host_recovered(&self, upstream: String, host: Option<String>) -> Result<bool> {
         let advance = move |transaction: &mut Transaction<'_>| {
-            let waiting =
-                "INDEXED BY awaiting_host WHERE status = 'queued' AND awaits_host = 1 AND upstream = ?1";
-            let tail = if host.is_some() { &format!("{waiting} AND host = ?2") } else { waiting };
+            let index = transaction.database.indexed_by("awaiting_host");
+            let waiting = &format!("{index} WHERE status = 'queued' AND awaits_host = 1 AND upstream = $1");
+            let tail = if host.is_some() { &format!("{waiting} AND host = $2") } else { waiting };
             let params: Vec<Param<'_>> = [&upstream].into_iter().chain(&host).map(Param::from).collect();
             change_all(transaction, tail, &params, |item, now| {
                 Change::to(Item { awaits_host: false, ..item.queued(item.due_at.unwrap_or(now).min(now)) })
@@ -90,11 +89,11 @@ impl Store {
     pub async fn scrub(&self, after: Option<i64>) -> Result<Option<i64>> {
         let read = move |transaction: &mut Transaction<'_>| {
             let items = transaction
-                .items("WHERE number > ?1 ORDER BY number LIMIT ?2", params![after.unwrap_or(-1), STEP])?;
+                .items("WHERE number > $1 ORDER BY number LIMIT $2", params![after.unwrap_or(-1), STEP])?;
             let waiting = items.iter().filter(|item| item.turn == Some(Turn::Waiting));
             let mut stalled = Vec::new();
             for sequence in waiting.filter_map(Sequence::of).collect::<BTreeSet<_>>() {
-                stalled.extend(sequence.is_stalled(transaction)?.then_some(sequence));
+                stalled.extend(sequence.is_stalled(transaction.database)?.then_some(sequence));
             }
             Ok((items, stalled))
         };
@@ -104,20 +103,20 @@ impl Store {
         }
         for number in items.iter().filter(|item| item.needs_setting_aside()).map(|item| item.number) {
             self.runner
-                .write(move |transaction| transaction.lock_sound_items("WHERE number = ?1", params![number]))
+                .write(move |transaction| transaction.lock_sound_items("WHERE number = $1", params![number]))
                 .await?;
         }
         Ok(items.get(STEP - 1).map(|last| last.number))
     }
 
     pub async fn purge(&self, retention: Millis) -> Result<bool> {
-        let tail = "INDEXED BY by_end WHERE status IN ('delivered', 'discarded') AND changed_at <= ?1 \
-                    ORDER BY changed_at LIMIT ?2";
-        self.runner
-            .write(move |transaction| {
-                Ok(transaction.delete_finished(tail, params![transaction.now - retention, STEP])? == STEP)
-            })
-            .await
+        const OLD: &str =
+            "WHERE status IN ('delivered', 'discarded') AND changed_at <= $1 ORDER BY changed_at LIMIT $2";
+        let purge = move |transaction: &mut Transaction<'_>| {
+            let tail = format!("{} {OLD}", transaction.database.indexed_by("by_end"));
+            Ok(transaction.delete_finished(&tail, params![transaction.now - retention, STEP])? == STEP)
+        };
+        self.runner.write(purge).await
     }
 }
 
@@ -125,17 +124,4 @@ fn apply_fenced(transaction: &mut Transaction<'_>, change: &Change, max_size: u6
     let Some(before) = transaction.locked_item(&change.item)? else { return Ok(false) };
     let fitted = fit_reply(transaction, change, max_size)?;
     transaction.apply(&before, fitted.as_ref().unwrap_or(change)).map(|_| true)
-}
-
-pub(super) fn change_all(
-    transaction: &mut Transaction<'_>,
-    tail: &str,
-    params: &[Param<'_>],
-    change: impl Fn(&Item, Millis) -> Change,
-) -> Result<bool> {
-    let items = transaction.lock_sound_items(&format!("{tail} LIMIT {STEP}"), params)?;
-    for item in &items {
-        transaction.apply(item, &change(item, transaction.now))?;
-    }
-    Ok(!items.is_empty())
 }

@@ -6,7 +6,7 @@ use http::Method;
 use tokio::time::sleep;
 
 use super::{Depot, post};
-use crate::engine::Call;
+use crate::call::Call;
 use crate::engine::tests::world::{Answer, Hit, hang, secs, simulate, status};
 use crate::queue::Status;
 

@@ -16,10 +16,11 @@ use rand::SeedableRng;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use super::{Counts, DeliveryOptions, DeliveryView, Queue, QueueWorker, Status, work};
+use super::{DeliveryOptions, DeliveryView, Queue, QueueWorker, Status, StatusCounts, work};
+use crate::call::Call;
 use crate::config::{QueueSettings, StoreLocation};
+use crate::engine::History;
 use crate::engine::tests::world::{Answer, Hit, World, get, secs};
-use crate::engine::{Call, History};
 
 const RETENTION: u64 = 7200;
 
@@ -55,12 +56,16 @@ impl Depot {
     }
 
     async fn accept(&self, call: Call) -> String {
-        let target = self.world.destinations["api"].target(&call);
-        self.queue.accept(target, &call, &DeliveryOptions::default(), History::default()).await.unwrap().id
+        let target = self.world.destinations["api"].route_blocking(&call);
+        self.queue
+            .accept(None, target, &call, &DeliveryOptions::default(), History::default())
+            .await
+            .unwrap()
+            .id
     }
 
     async fn count(&self, status: Status) -> i64 {
-        Counts::by_upstream(&self.queue.totals(None).await.unwrap())
+        StatusCounts::by_upstream(&self.queue.totals(None).await.unwrap())
             .get("api")
             .map_or(0, |counts| counts.of(status))
     }

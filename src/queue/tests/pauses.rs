@@ -22,7 +22,11 @@ fn no_attempt_starts_once_a_pause_is_confirmed() {
                 let options =
                     DeliveryOptions { batch: Some("june".to_owned()), ..DeliveryOptions::default() };
                 for number in 0..60 {
-                    depot.queue.accept(target, &post(number), &options, History::default()).await.unwrap();
+                    depot
+                        .queue
+                        .accept(None, target, &post(number), &options, History::default())
+                        .await
+                        .unwrap();
                 }
                 sleep(secs(2.13)).await;
                 assert!(depot.count(Status::Sending).await > 0);

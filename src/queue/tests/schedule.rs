@@ -127,6 +127,6 @@ fn the_next_run_keeps_the_wait_that_a_lookup_was_told() {
     });
 }
 
-fn requeue(confirmed: bool) -> crate::queue::Deed {
-    crate::queue::Deed { action: Action::Requeue, confirmed, operator: None }
+fn requeue(confirmed: bool) -> crate::queue::ActionRequest {
+    crate::queue::ActionRequest { action: Action::Requeue, confirmed, operator: None }
 }

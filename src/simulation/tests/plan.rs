@@ -8,11 +8,12 @@ use http::Method;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::call::Call;
 use crate::config::{Config, Mode};
-use crate::engine::{Call, Overrides};
+use crate::engine::Overrides;
 use crate::policy::{Named, Priority};
-use crate::simulation::model::tag;
 use crate::simulation::scenario::Scenario;
+use crate::simulation::tag::tag;
 
 /// In the order of the model's hosts.
 pub const UPSTREAMS: [&str; 2] = ["api", "spare"];

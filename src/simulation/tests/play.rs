@@ -18,12 +18,13 @@ use crate::engine::Overrides;
 use crate::policy::breaker::CircuitState;
 use crate::queue::{DeliveryOptions, Summary};
 use crate::simulation::clock::{Clock, on_virtual_clock};
-use crate::simulation::instance::{Ended, Instance, Storage};
-use crate::simulation::model::{Model, Sighting};
+use crate::simulation::instance::{Ended, Instance};
+use crate::simulation::recorder::CallSummary;
+use crate::simulation::upstreams::Upstreams;
 
 #[derive(Default)]
 pub struct Log {
-    pub calls: Vec<Sighting>,
+    pub calls: Vec<CallSummary>,
     /// By request number. Those who hung up, or were cut off by a restart, are missing.
     pub callers: BTreeMap<u64, Caller>,
     pub deliveries: BTreeMap<u64, Summary>,
@@ -68,14 +69,15 @@ pub fn play(plan: &Plan) -> Log {
 async fn live_all(plan: &Plan, log: &Rc<RefCell<Log>>) {
     let (clock, mut rng, seen) = (Clock::start(), StdRng::seed_from_u64(!plan.seed), Rc::clone(log));
     let witness = move |call| seen.borrow_mut().calls.push(call);
-    let model =
-        Model::new(&plan.config, "api", &plan.scenario, clock, StdRng::from_rng(&mut rng), witness).unwrap();
-    let mut storage = if plan.config.queue.is_some() { Storage::Empty } else { Storage::None };
+    let upstreams =
+        Upstreams::new(&plan.config, "api", &plan.scenario, clock, StdRng::from_rng(&mut rng), witness)
+            .unwrap();
+    let (has_queue, mut left) = (plan.config.queue.is_some(), None);
     let mut requests = (0..).zip(&plan.requests).peekable();
     for restart in plan.restarts.iter().map(Some).chain([None]) {
         // Dropping the set drops all of a process's tasks wherever they stand, as a crash would.
         let tasks = LocalSet::new();
-        let start = async { Instance::start(&plan.config, &model, storage, &mut rng).unwrap() };
+        let start = async { Instance::start(&plan.config, &upstreams, has_queue, left, &mut rng).unwrap() };
         let life = Life { plan, instance: Rc::new(tasks.run_until(start).await), clock, log };
         let is_due =
             |(_, request): &(u64, &Request)| restart.is_none_or(|restart| request.arrival <= restart.at);
@@ -85,9 +87,7 @@ async fn live_all(plan: &Plan, log: &Rc<RefCell<Log>>) {
         log.borrow_mut().stops.push(clock.elapsed());
         life.record_idle_gates();
         log.borrow_mut().metrics.push(life.instance.registry.render_metrics());
-        let queue = Rc::into_inner(life.instance).unwrap().queue;
-        storage =
-            queue.map_or(Storage::None, |queue| Storage::LeftBy(Box::new(Arc::into_inner(queue).unwrap())));
+        left = Rc::into_inner(life.instance).unwrap().queue.map(|queue| Arc::into_inner(queue).unwrap());
     }
 }
 
@@ -124,7 +124,7 @@ impl Life<'_> {
         let (instance, clock, log) = (Rc::clone(&self.instance), self.clock, Rc::clone(self.log));
         async move {
             let Request { call, overrides, mode, order, hangs_up_after, .. } = request;
-            let (target, began) = (instance.destinations["api"].target(&call), clock.elapsed());
+            let (target, began) = (instance.destinations["api"].route_blocking(&call), clock.elapsed());
             let options =
                 DeliveryOptions { key: Some(number.to_string()), order, ..DeliveryOptions::default() };
             let handled = instance.handle(target, &call, overrides, mode, &options);

@@ -8,7 +8,8 @@ use crate::config::{Mode, OnStuck, Policy};
 use crate::policy::Outcome;
 use crate::queue::Status;
 use crate::simulation::clock::Clock;
-use crate::simulation::model::{Kind, Sighting};
+use crate::simulation::recorder::CallSummary;
+use crate::simulation::tag::CallKind;
 
 /// Tokio rounds each timer up to a whole millisecond.
 const TICK: Duration = Duration::from_millis(1);
@@ -31,8 +32,11 @@ fn policy(plan: &Plan) -> &Policy {
 }
 
 /// The request's own attempts, without its lookups.
-fn attempts_of(log: &Log, number: u64) -> Vec<&Sighting> {
-    log.calls.iter().filter(|call| [Kind::Read(number), Kind::Write(number)].contains(&call.kind)).collect()
+fn attempts_of(log: &Log, number: u64) -> Vec<&CallSummary> {
+    log.calls
+        .iter()
+        .filter(|call| [CallKind::Read(number), CallKind::Write(number)].contains(&call.kind))
+        .collect()
 }
 
 fn no_unsafe_write_is_carried_out_twice(plan: &Plan, log: &Log) {
@@ -51,7 +55,7 @@ fn nothing_accepted_is_lost(log: &Log) {
         }
     }
     for (number, item) in &log.deliveries {
-        let wrote = log.calls.iter().any(|call| call.kind == Kind::Write(*number) && call.carried_out);
+        let wrote = log.calls.iter().any(|call| call.kind == CallKind::Write(*number) && call.carried_out);
         match item.status {
             Status::Delivered => assert!(arrived(*number), "delivery {number} is lost, yet marked delivered"),
             Status::NeedsAttention => {
@@ -66,13 +70,14 @@ fn nothing_accepted_is_lost(log: &Log) {
 }
 
 fn no_retry_comes_before_its_retry_after(log: &Log) {
-    for (index, told) in log.calls.iter().enumerate().filter(|(_, call)| call.kind != Kind::Anonymous) {
+    for (index, told) in log.calls.iter().enumerate().filter(|(_, call)| call.kind != CallKind::Anonymous) {
         let Some((_, Some(wait))) = told.heard else { continue };
         let next =
             log.calls[index + 1..].iter().find(|call| (call.kind, call.host) == (told.kind, told.host));
         // Only the request's own progress is stored as it waits, so a restart forgets what a lookup was told.
-        let restarted = |next: &&Sighting| log.stops.iter().any(|stop| (told.ended..=next.at).contains(stop));
-        let next = next.filter(|next| !(matches!(told.kind, Kind::Lookup(_)) && restarted(next)));
+        let restarted =
+            |next: &&CallSummary| log.stops.iter().any(|stop| (told.ended..=next.at).contains(stop));
+        let next = next.filter(|next| !(matches!(told.kind, CallKind::Lookup(_)) && restarted(next)));
         assert!(
             next.is_none_or(|next| next.at >= told.ended + wait),
             "retried early: {told:?}, then {next:?}"
@@ -125,7 +130,7 @@ fn deliveries_stay_within_runs_and_age(plan: &Plan, log: &Log) {
             assert!(item.attempt_count <= most, "delivery {number} passed its {most} attempts");
         }
         let last_run = Clock::offset_of(item.accepted_at.0) + policy.delivery.max_age;
-        let is_in_time = |call: &&Sighting| call.ended <= last_run + policy.timeouts.total + TICK;
+        let is_in_time = |call: &&CallSummary| call.ended <= last_run + policy.timeouts.total + TICK;
         assert!(calls.iter().all(is_in_time), "delivery {number} passed its age: {calls:#?}");
     }
 }
@@ -187,7 +192,7 @@ fn metrics_equal_what_the_upstreams_saw(log: &Log) {
             .map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap())
             .sum()
     };
-    let classes_of = |call: &Sighting| match call.heard.map(|(status, _)| status.as_u16()) {
+    let classes_of = |call: &CallSummary| match call.heard.map(|(status, _)| status.as_u16()) {
         Some(200) => 0,
         Some(429) => 1,
         Some(401 | 404) => 2,

@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::draw::{Family, World};
 use crate::config::{Config, Mode};
-use crate::simulation::model::Sighting;
-use crate::simulation::run::{Recorder, Visit};
+use crate::simulation::recorder::{CallSummary, Recorder, RequestSummary};
 use crate::simulation::{Baseline, Scenario, Simulation};
 
 /// A load this many times the limit is an overload, and not the luck of the arrivals.
@@ -54,8 +53,8 @@ impl Comparison {
 
 #[derive(Default)]
 struct Log {
-    calls: Vec<Sighting>,
-    visits: Vec<Visit>,
+    calls: Vec<CallSummary>,
+    visits: Vec<RequestSummary>,
     /// For each group that sends copies of one request: until when the upstream has told it to wait.
     told_until: Vec<Option<Duration>>,
     /// By request number: whether it is such a copy, and came during such a wait.
@@ -63,14 +62,14 @@ struct Log {
 }
 
 impl Recorder for Log {
-    fn record_call(&mut self, seen: Sighting) {
+    fn record_call(&mut self, seen: CallSummary) {
         if let (Some(group), Some((StatusCode::TOO_MANY_REQUESTS, Some(wait)))) = (seen.group, seen.heard) {
             self.told_until[group] = self.told_until[group].map(|until| until.max(seen.ended + wait));
         }
         self.calls.push(seen);
     }
 
-    fn record_request(&mut self, visit: Visit) {
+    fn record_request(&mut self, visit: RequestSummary) {
         if self.told_until[visit.group].is_some_and(|until| until > visit.stay.start) {
             self.told.push(visit.number);
         }

@@ -28,7 +28,7 @@ async fn retryds_errors_are_shaped_as_the_providers() {
     ];
     for (name, path, code_at, code, message_at) in rows {
         let closed = Port::reserve();
-        let proxy = Proxy::to(&closed.url(), &preset(name)).await;
+        let proxy = Proxy::to(&closed.url(), &(preset(name) + NO_HOLD)).await;
 
         let answer = proxy.get(&format!("/up{path}")).await;
 
@@ -47,7 +47,7 @@ async fn an_sdk_that_can_be_told_not_to_retry_is_told() {
         [("stripe", "stripe-should-retry"), ("openai", "x-should-retry"), ("anthropic", "x-should-retry")]
     {
         let mock = Mock::script([status(500).header(header, "true")]);
-        let proxy = Proxy::to(&mock.url, &preset(name)).await;
+        let proxy = Proxy::to(&mock.url, &(preset(name) + NO_HOLD)).await;
 
         let answer = proxy.get("/up/v1/x").await;
 

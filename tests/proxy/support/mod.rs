@@ -34,6 +34,8 @@ pub use wire::{Listener, Port, Wire};
 
 pub const MIB: usize = 1 << 20;
 pub const FORM: &str = "application/x-www-form-urlencoded";
+/// For a policy, where the test is not about the time for which a last attempt waits for its host to recover.
+pub const NO_HOLD: &str = "\ncircuit.hold = '50ms'\n";
 
 /// How long any one step may take. It turns a hang into a failure and says nothing about speed.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use tempfile::TempDir;
@@ -34,10 +35,7 @@ impl Postgres {
     /// Takes only TLS connections, with a certificate from `authority`.
     pub fn start_with(authority: Option<&Authority>) -> Option<Self> {
         let mut this = Self::new(find("initdb")?);
-        this.run(
-            "initdb",
-            &["-D", "data", "-U", "retryd", "--auth=trust", "--no-sync", "--no-locale", "-E", "UTF8"],
-        );
+        this.create_cluster();
         let port = this.port;
         let mut settings = format!(
             "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nfsync = off\nshared_buffers = 32MB\n"
@@ -52,6 +50,25 @@ impl Postgres {
         this.write("postgresql.auto.conf", &settings);
         this.resume();
         Some(this)
+    }
+
+    /// `initdb` takes a second, so it runs once and its result is copied.
+    fn create_cluster(&self) {
+        static ARCHIVE: OnceLock<Vec<u8>> = OnceLock::new();
+        let tar = |args: &[&str]| {
+            let mut command = Command::new("tar");
+            command.args(args).current_dir(self.dir.path());
+            command
+        };
+        let archive = ARCHIVE.get_or_init(|| {
+            let flags =
+                ["-D", "data", "-U", "retryd", "--auth=trust", "--no-sync", "--no-locale", "-E", "UTF8"];
+            self.run("initdb", &flags);
+            tar(&["-cf", "-", "data"]).output().unwrap().stdout
+        });
+        let mut unpacking = tar(&["-xpf", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+        unpacking.stdin.take().unwrap().write_all(archive).unwrap();
+        assert!(unpacking.wait().unwrap().success());
     }
 
     fn new(programs: PathBuf) -> Self {

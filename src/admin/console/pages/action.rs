@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use http::StatusCode;
 use maud::{Markup, html};
 
+use super::controls::{duplicate_warning, form, is_possible};
 use super::delivery;
 use crate::admin::console::form::{Params, Posted, seen_version};
 use crate::admin::console::notice::Done;
@@ -20,13 +21,6 @@ pub fn named(name: &str) -> Result<Action, Page> {
     Action::from_name(name).ok_or_else(|| Page::not_found("page"))
 }
 
-pub fn is_possible(action: Action, status: Status) -> bool {
-    matches!(
-        (status, action),
-        (Status::Queued | Status::Sending | Status::NeedsAttention, _) | (Status::Discarded, Action::Requeue)
-    )
-}
-
 /// The label of the action's button, and the question about doing it to `what`.
 pub fn phrase(action: Action, what: &str) -> (&'static str, String) {
     match action {
@@ -36,14 +30,6 @@ pub fn phrase(action: Action, what: &str) -> (&'static str, String) {
     }
 }
 
-pub fn duplicate_warning(upstream: &str) -> Markup {
-    let text = html! {
-        strong { "This could make a duplicate. " }
-        "An earlier try may have gone through at " (upstream) " unconfirmed. Check there before you send again."
-    };
-    notice(Tone::Warn, text)
-}
-
 pub fn buttons(action: Action, label: &str, cancel: &str) -> Markup {
     html! {
         .actions {
@@ -51,13 +37,6 @@ pub fn buttons(action: Action, label: &str, cancel: &str) -> Markup {
             a.button href=(cancel) { "Cancel" }
         }
     }
-}
-
-pub fn form(visit: &Visit, action: Action, delivery: &DeliveryView, content: Markup) -> Markup {
-    visit.form(
-        &links::action_on(&delivery.summary.id, action),
-        html! { input type="hidden" name="version" value=(delivery.revised); (content) },
-    )
 }
 
 pub async fn ask(
@@ -113,7 +92,7 @@ pub async fn act(
     Posted(mut fields): Posted,
 ) -> Result<Response, Page> {
     let (action, version, confirmed) = (named(&action)?, seen_version(&mut fields)?, fields.flag("confirm")?);
-    match console.queue()?.act(&id, visit.user.deed(action, confirmed), Some(version)).await {
+    match console.queue()?.act(&id, visit.user.ask_for(action, confirmed), Some(version)).await {
         Ok(()) => Ok(Done::from(action).at(&links::delivery(&id))),
         Err(ActionError::Unconfirmed) => {
             Ok(Redirect::to(&links::question(&id, action, version)).into_response())

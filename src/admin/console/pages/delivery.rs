@@ -8,13 +8,15 @@ use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use maud::{Markup, html};
 
-use super::{action, editor, table, timeline};
+use super::{controls, table, timeline};
 use crate::admin::console::page::{Page, Section, Shown};
 use crate::admin::console::session::Visit;
 use crate::admin::console::widgets::{Tone, back, status_badge};
 use crate::admin::console::words::{clock, http_status, relative};
 use crate::admin::console::{Console, advice, health, links, payload};
-use crate::queue::{Action, BlockerView, Content, DeliveryView, Filter, Hold, RequestView, Status, Summary};
+use crate::queue::{
+    Action, Content, DeliveryView, Filter, Hold, PredecessorView, RequestView, Status, Summary,
+};
 
 pub async fn find(console: &Console, id: &str) -> Result<DeliveryView, Page> {
     console.queue()?.show(id).await?.ok_or_else(|| Page::not_found("delivery"))
@@ -68,7 +70,7 @@ pub async fn page(console: &Console, visit: &Visit, delivery: &DeliveryView, pro
         section.card.verdict.(Tone::from(item.status)) {
             h2 { (title) }
             (explanation)
-            @if item.may_have_arrived && item.status != Status::Sending { (action::duplicate_warning(&item.upstream)) }
+            @if item.may_have_arrived && item.status != Status::Sending { (controls::duplicate_warning(&item.upstream)) }
             @if visit.may_act() { (actions(visit, delivery)) }
         }
         .columns {
@@ -238,7 +240,7 @@ async fn held_up(console: &Console, item: &Summary) -> Option<Filter> {
     (queue.show(&newest.id).await.ok()??.waiting_behind?.id? == item.id).then_some(filter)
 }
 
-fn behind(blocker: &BlockerView) -> Markup {
+fn behind(blocker: &PredecessorView) -> Markup {
     html! {
         "It is waiting behind "
         @match &blocker.id {
@@ -265,15 +267,15 @@ fn actions(visit: &Visit, delivery: &DeliveryView) -> Markup {
     let question = |action| links::question(&item.id, action, delivery.revised);
     html! {
         .actions {
-            @if editor::is_possible(delivery) {
+            @if controls::is_editable(delivery) {
                 a.button.primary[edit_first] href={ (links::delivery(&item.id)) "/edit" } { "Edit request" }
             }
-            @if action::is_possible(Action::Requeue, item.status) && (!is_waiting || !item.awaits_turn && named_wait(delivery).is_none()) {
+            @if controls::is_possible(Action::Requeue, item.status) && (!is_waiting || !item.awaits_turn && named_wait(delivery).is_none()) {
                 @if item.may_have_arrived { a.button href=(question(Action::Requeue)) { (requeue) "…" } }
-                @else { (action::form(visit, Action::Requeue, delivery, html! { button.primary[is_stuck && !edit_first] { (requeue) } })) }
+                @else { (controls::form(visit, Action::Requeue, delivery, html! { button.primary[is_stuck && !edit_first] { (requeue) } })) }
             }
             @for (action, label) in [(Action::Resolve, "Mark as arrived…"), (Action::Discard, "Discard…")] {
-                @if action::is_possible(action, item.status) { a.button href=(question(action)) { (label) } }
+                @if controls::is_possible(action, item.status) { a.button href=(question(action)) { (label) } }
             }
         }
     }

@@ -7,7 +7,8 @@ use axum::response::{IntoResponse, Redirect, Response};
 use http::StatusCode;
 use maud::{Markup, html};
 
-use super::{action, delivery, table};
+use super::controls::{self, is_editable};
+use super::{delivery, table};
 use crate::admin::console::draft::{Draft, header_lines};
 use crate::admin::console::notice::Done;
 use crate::admin::console::page::{Page, Section};
@@ -17,12 +18,8 @@ use crate::admin::console::words::{self, sentence};
 use crate::admin::console::{Console, diff, form, links};
 use crate::admin::error::ApiError;
 use crate::queue::{
-    Action, ActionError, DeliveryView, OUTDATED_MARK, Part, Queue, RequestView, Review, Status,
+    Action, ActionError, DeliveryView, EditedPart, OUTDATED_MARK, Queue, RequestView, Review, Status,
 };
-
-pub fn is_possible(delivery: &DeliveryView) -> bool {
-    delivery.summary.status != Status::Delivered && delivery.request.is_some()
-}
 
 struct Editor {
     visit: Visit,
@@ -38,7 +35,7 @@ pub async fn open(
     Path(id): Path<String>,
 ) -> Result<Response, Page> {
     let delivery = delivery::find(&console, &id).await?;
-    let Some(draft) = Draft::of(&delivery).filter(|_| is_possible(&delivery)) else {
+    let Some(draft) = Draft::of(&delivery).filter(|_| is_editable(&delivery)) else {
         return Ok(Redirect::to(&links::delivery(&id)).into_response());
     };
     let editor = Editor { visit, id, draft, delivery: Some(delivery) };
@@ -89,7 +86,7 @@ impl Editor {
     async fn take_step(&mut self, queue: &Queue, step: Option<&str>) -> Result<Response, ActionError> {
         self.load(queue).await?;
         let as_seen =
-            self.delivery.as_ref().filter(|now| is_possible(now) && now.revised <= self.draft.version);
+            self.delivery.as_ref().filter(|now| is_editable(now) && now.revised <= self.draft.version);
         let (delivery, request) = as_seen.zip(self.request()).ok_or(ActionError::Conflict)?;
         let step = match step {
             Some("back") => return Ok(self.fields(html! {}, None).into_response()),
@@ -111,7 +108,7 @@ impl Editor {
         let version = queue.edit(&self.id, edit, Some(self.draft.version), user.name()).await?;
         let done = match step {
             "save" => Done::Saved,
-            _ => match queue.act(&self.id, user.deed(Action::Requeue, false), Some(version)).await {
+            _ => match queue.act(&self.id, user.ask_for(Action::Requeue, false), Some(version)).await {
                 Ok(()) => Done::SavedAndRequeued,
                 Err(_) => Done::SavedButNotRequeued,
             },
@@ -122,7 +119,7 @@ impl Editor {
     fn failed(&self, error: ActionError) -> Page {
         let part = match error {
             ActionError::Invalid(part, _) => part,
-            ActionError::TooLarge => Some(Part::Body),
+            ActionError::TooLarge => Some(EditedPart::Body),
             _ => None,
         };
         let ApiError { status, detail } = error.into();
@@ -145,7 +142,7 @@ impl Editor {
             strong { "Nothing was saved, because this delivery changed while you were editing. " }
             (delivery::latest_change(delivery))
             " Its status is now “" (words::status(delivery.summary.status)) "”. Your text is kept below"
-            (if is_possible(delivery) { ": compare it, and review it again if it is still right." } else { ", but cannot be saved." })
+            (if is_editable(delivery) { ": compare it, and review it again if it is still right." } else { ", but cannot be saved." })
             @if self.draft.body.as_ref().is_some_and(|body| body.text.contains(OUTDATED_MARK)) {
                 " Hidden values were changed too. Where yours are marked as outdated, type them in full, or cancel and start again."
             }
@@ -165,7 +162,7 @@ impl Editor {
         self.fields(above, None).with_status(StatusCode::CONFLICT)
     }
 
-    fn fields(&self, above: Markup, problem: Option<(Part, &str)>) -> Page {
+    fn fields(&self, above: Markup, problem: Option<(EditedPart, &str)>) -> Page {
         let rows = |text: &str, least: usize| (text.lines().count() + 1).clamp(least, 24);
         let Draft { path, headers, body, .. } = &self.draft;
         let decoded = self.request().map(|request| &request.content.decoded);
@@ -180,9 +177,9 @@ impl Editor {
                 @if let Some(body) = body {
                     label for="body" { "Payload" }
                     textarea #body name="body" rows=(rows(&body.text, 8)) spellcheck="false" autocapitalize="off" autocomplete="off"
-                        aria-describedby=(described(Part::Body).unwrap_or("json-check")) aria-invalid=[invalid(Part::Body)]
-                        autofocus[fault(Part::Body).is_some()] data-json[decoded.is_some_and(|body| body.expects_json())] { "\n" (body.text) }
-                    (beside(Part::Body))
+                        aria-describedby=(described(EditedPart::Body).unwrap_or("json-check")) aria-invalid=[invalid(EditedPart::Body)]
+                        autofocus[fault(EditedPart::Body).is_some()] data-json[decoded.is_some_and(|body| body.expects_json())] { "\n" (body.text) }
+                    (beside(EditedPart::Body))
                     p #json-check role="status" {}
                     @if decoded.is_some_and(|body| body.is_form()) { p.muted { "One field on each line, as name=value. retryd encodes them." } }
                 } @else {
@@ -190,16 +187,16 @@ impl Editor {
                 }
                 label for="path" { "Path" }
                 input #path .mono name="path" value=(path.text) spellcheck="false" autocapitalize="off" autocomplete="off"
-                    aria-describedby=[described(Part::Path)] aria-invalid=[invalid(Part::Path)] autofocus[fault(Part::Path).is_some()];
-                (beside(Part::Path))
+                    aria-describedby=[described(EditedPart::Path)] aria-invalid=[invalid(EditedPart::Path)] autofocus[fault(EditedPart::Path).is_some()];
+                (beside(EditedPart::Path))
                 label for="headers" { "Headers" }
                 textarea #headers name="headers" rows=(rows(&headers.text, 3)) spellcheck="false" autocapitalize="off" autocomplete="off"
-                    aria-describedby=[described(Part::Headers)] aria-invalid=[invalid(Part::Headers)]
-                    autofocus[fault(Part::Headers).is_some()] { "\n" (headers.text) }
-                (beside(Part::Headers))
+                    aria-describedby=[described(EditedPart::Headers)] aria-invalid=[invalid(EditedPart::Headers)]
+                    autofocus[fault(EditedPart::Headers).is_some()] { "\n" (headers.text) }
+                (beside(EditedPart::Headers))
                 p.muted { "One on each line, as Name: value. In any field, what still reads [redacted] keeps its hidden value." }
                 .actions {
-                    @if self.delivery.as_ref().is_none_or(is_possible) { button.primary name="step" value="review" { "Review change" } }
+                    @if self.delivery.as_ref().is_none_or(is_editable) { button.primary name="step" value="review" { "Review change" } }
                     a.button #cancel href=(links::delivery(&self.id)) { "Cancel" }
                 }
             }
@@ -227,7 +224,7 @@ impl Editor {
         let body = |request: &RequestView| request.content.decoded.text(usize::MAX);
         let (old, new) = (&before.content.decoded, &after.content.decoded);
         // A payload that no longer reads as text has no view, so what was typed stands in for one.
-        let typed = self.draft.body.as_ref().filter(|_| changed.contains(&Part::Body));
+        let typed = self.draft.body.as_ref().filter(|_| changed.contains(&EditedPart::Body));
         let payload = if new.limit == old.limit {
             Some(body(after))
         } else {
@@ -244,7 +241,7 @@ impl Editor {
                 (diff::show("Headers", &header_lines(before), &header_lines(after)))
                 @if *changes_hidden { (notice(Tone::Plain, "A hidden value changes too: it becomes what you typed.")) }
                 @if *renews_key { p.muted { "It gets a new idempotency key, so that " (item.upstream) " takes it for a new request." } }
-                @if item.may_have_arrived { (action::duplicate_warning(&item.upstream)) }
+                @if item.may_have_arrived { (controls::duplicate_warning(&item.upstream)) }
                 p.muted { "The request as first received is kept, and the edit goes into the timeline." }
                 .actions {
                     @if can_requeue { button.primary name="step" value="requeue" { "Save and requeue" } }

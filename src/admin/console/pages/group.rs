@@ -8,16 +8,16 @@ use axum::response::{IntoResponse, Redirect, Response};
 use http::StatusCode;
 use maud::{Markup, html};
 
-use super::action;
-use crate::admin::console::advice::Advice;
+use super::{action, controls};
+use crate::admin::console::Console;
+use crate::admin::console::advice::{self, Remedy};
 use crate::admin::console::form::{Params, Posted};
-use crate::admin::console::links::Pair;
+use crate::admin::console::links::{self, Pair};
 use crate::admin::console::notice::Done;
 use crate::admin::console::page::{Page, Section, Shown};
 use crate::admin::console::session::Visit;
 use crate::admin::console::widgets::{back, hidden};
 use crate::admin::console::words::deliveries;
-use crate::admin::console::{Console, advice, links};
 use crate::admin::error::ApiError;
 use crate::admin::input::Input;
 use crate::policy::Named;
@@ -98,7 +98,7 @@ impl Group {
         self.filter.status == Some(Status::Discarded)
     }
 
-    fn advice(&self) -> Advice {
+    fn advice(&self) -> Remedy {
         let Filter { upstream, host, reason, last_status, .. } = &self.filter;
         match host {
             _ if self.is_discarded() => advice::for_discarded(),
@@ -180,7 +180,7 @@ pub async fn ask(
         input type="hidden" name="asked" value="true";
         @match action {
             Action::Requeue => {
-                @if advice::is_doubt(filter.reason) { (action::duplicate_warning(filter.upstream.as_deref().unwrap_or_default())) }
+                @if advice::is_doubt(filter.reason) { (controls::duplicate_warning(filter.upstream.as_deref().unwrap_or_default())) }
                 @else { p { (advice.remedy) } }
                 label.check {
                     input type="checkbox" name="confirm" value="true" autocomplete="off" required[advice::is_doubt(filter.reason)];
@@ -212,11 +212,11 @@ pub async fn act(
     let group =
         Group::given(&mut fields)?.map_err(|_| ApiError::bad_request("the form names no snapshot"))?;
     let (action, (parent, _)) = (action::named(&action)?, group.parent());
-    let deed = visit.user.deed(action, fields.flag("confirm")?);
+    let ask_for = visit.user.ask_for(action, fields.flag("confirm")?);
     let (queue, filter) =
         (console.admin.proxy.queue.clone().ok_or_else(Page::queue_off)?, group.filter.clone());
     // In a task, so that closing the tab does not stop it halfway.
-    let task = tokio::spawn(async move { queue.act_on_all(filter, deed, Some(group.snapshot)).await });
+    let task = tokio::spawn(async move { queue.act_on_all(filter, ask_for, Some(group.snapshot)).await });
     let Ok(result) = tokio::time::timeout(PATIENCE, task).await else {
         return Ok(Done::UnderWay.at(&parent));
     };

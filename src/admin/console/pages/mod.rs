@@ -3,6 +3,7 @@
 pub mod action;
 pub mod attention;
 pub mod batches;
+mod controls;
 mod credentials;
 pub mod deliveries;
 pub mod delivery;

@@ -73,7 +73,7 @@ fn pause_button(visit: &Visit, state: &UpstreamState, back: &str) -> Markup {
 }
 
 fn charts(console: &Console, state: &UpstreamState) -> Markup {
-    let mut samples = console.history.of(&state.name);
+    let mut samples = console.samples.of(&state.name);
     // The present is added, so that the charts agree with the words beside them.
     samples.extend(console.admin.proxy.router().destinations.get(&state.name).map(|destination| Sample {
         minute: destination.default.metrics.last_minute(),

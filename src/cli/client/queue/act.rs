@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
-use http::Method;
 
 use super::filter::Filter;
-use crate::cli::client::api::{Api, Parameters};
+use crate::cli::client::api::{AdminClient, Parameters};
 use crate::cli::client::output::{print_json, print_line, print_note};
-use crate::cli::client::{Failure, Options};
+use crate::cli::client::{CommandError, Options};
 use crate::policy::Named;
 use crate::queue::Action;
 
@@ -47,22 +46,21 @@ pub struct Requeue {
 }
 
 pub fn run(action: Action, args: &Args, confirm: bool) -> anyhow::Result<()> {
-    args.filter.check_names(&Api::new(&args.options)?)?;
+    args.filter.check_names(&AdminClient::new(&args.options)?)?;
     let mut parameters = args.filter.parameters();
     parameters.push(("confirm", confirm.to_string()));
     parameters.extend(args.if_version.map(|version| ("version", version.to_string())));
     parameters.extend(args.if_snapshot.clone().map(|snapshot| ("snapshot", snapshot)));
     let Some(id) = &args.id else { return act_on_all(action, &parameters, &args.options) };
-    let item =
-        Api::new(&args.options)?.call(Method::POST, &["deliveries", id, action.name()], &parameters, None)?;
+    let item = AdminClient::new(&args.options)?.post(&["deliveries", id, action.name()], &parameters)?;
     Ok(if args.options.json { print_json(&item) } else { print_line(&format!("{} {id}", done(action))) }?)
 }
 
 fn act_on_all(action: Action, parameters: &Parameters, options: &Options) -> anyhow::Result<()> {
-    let mut api = Api::new(options)?;
+    let mut api = AdminClient::new(options)?;
     // Hanging up would stop it part of the way through.
     api.timeout = options.timeout.unwrap_or(Duration::MAX);
-    let result = api.call(Method::POST, &["deliveries", action.name()], parameters, None)?;
+    let result = api.post(&["deliveries", action.name()], parameters)?;
     let count = |name: &str| result[name].as_u64().with_context(|| api.not_retryd());
     let (changed, skipped, unconfirmed) = (count("changed")?, count("skipped")?, count("unconfirmed")?);
     let printed = match (options.json, skipped) {
@@ -78,7 +76,7 @@ fn act_on_all(action: Action, parameters: &Parameters, options: &Options) -> any
     if unconfirmed > 0 {
         let warning =
             "that may already have arrived. Add --confirm to send those too, at the risk of duplicates";
-        return Err(Failure::Unconfirmed(format!("left {unconfirmed} {warning}")).into());
+        return Err(CommandError::Unconfirmed(format!("left {unconfirmed} {warning}")).into());
     }
     Ok(printed?)
 }

@@ -11,7 +11,7 @@ use http::Method;
 use serde_json::{Map, Value, json};
 
 use crate::cli::client::Options;
-use crate::cli::client::api::Api;
+use crate::cli::client::api::AdminClient;
 use crate::cli::client::output::{cell, print_json, print_line, print_note};
 
 /// What fits in the API's largest input once it is base64.
@@ -60,7 +60,7 @@ struct Changes {
 }
 
 pub fn run(Args { id, changes, if_version, options }: Args) -> anyhow::Result<()> {
-    let api = Api::new(&options)?;
+    let api = AdminClient::new(&options)?;
     let removed = changes.removed.into_iter().map(|name| (name, Value::Null));
     let set = changes.headers.into_iter().map(|(name, value)| (name, value.into()));
     let headers: Map<_, _> =

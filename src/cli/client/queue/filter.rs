@@ -2,9 +2,8 @@
 
 use anyhow::ensure;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
-use http::Method;
 
-use crate::cli::client::api::{Api, Parameters};
+use crate::cli::client::api::{AdminClient, Parameters};
 use crate::config::suggestion;
 use crate::policy::Named;
 use crate::policy::schedule::Reason;
@@ -57,23 +56,17 @@ pub struct Filter {
 
 impl Filter {
     /// Fails if it names an upstream or a batch that retryd does not know, which would only match nothing.
-    pub fn check_names(&self, api: &Api) -> anyhow::Result<()> {
+    pub fn check_names(&self, api: &AdminClient) -> anyhow::Result<()> {
         if let Some(batch) = &self.batch {
-            api.call(Method::GET, &["batches", batch], &[], None)?;
+            api.get(&["batches", batch], &[])?;
         }
         let Some(name) = &self.upstream else { return Ok(()) };
-        let configured = api.call(Method::GET, &["upstreams"], &[], None)?;
-        let known: Vec<_> = configured["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|item| item["name"].as_str())
-            .collect();
+        let configured = api.get(&["upstreams"], &[])?;
+        let known: Vec<_> = api.items(&configured)?.iter().filter_map(|item| item["name"].as_str()).collect();
         // One that has been removed may still have deliveries.
         let query = [("upstream", name.clone()), ("limit", "1".to_owned())];
         ensure!(
-            known.contains(&name.as_str())
-                || api.call(Method::GET, &["deliveries"], &query, None)?["items"].get(0).is_some(),
+            known.contains(&name.as_str()) || api.get(&["deliveries"], &query)?["items"].get(0).is_some(),
             "there is no upstream {name:?}. {}",
             suggestion(name, &known)
         );

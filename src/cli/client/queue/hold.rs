@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use http::Method;
 
 use crate::cli::client::Options;
-use crate::cli::client::api::Api;
+use crate::cli::client::api::AdminClient;
 use crate::cli::client::output::{print_json, print_line};
 
 #[derive(clap::Args)]
@@ -43,10 +42,10 @@ pub fn run(Args { held, host, options }: &Args, paused: bool) -> anyhow::Result<
         (None, _) => ("batch", batch, vec!["batches", batch]),
     };
     let (verb, done) = if paused { ("pause", "Paused") } else { ("resume", "Resumed") };
-    let mut api = Api::new(options)?;
+    let mut api = AdminClient::new(options)?;
     // Releasing a large batch is an action on each of its deliveries.
     api.timeout = options.timeout.unwrap_or(Duration::MAX);
-    let result = api.call(Method::POST, &[path, vec![verb]].concat(), &[], None)?;
+    let result = api.post(&[path, vec![verb]].concat(), &[])?;
     let name = result["host"].as_str().unwrap_or(name);
     Ok(if options.json { print_json(&result) } else { print_line(&format!("{done} {kind} {name}")) }?)
 }

@@ -4,7 +4,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 
 use super::filter::Filter;
 use crate::cli::client::Options;
-use crate::cli::client::api::{Api, Parameters};
+use crate::cli::client::api::{AdminClient, Parameters};
 use crate::cli::client::output::{Column, cell, percent, print_json, print_note, print_table, time};
 
 /// A listing is held in memory, so that its columns line up.
@@ -75,7 +75,7 @@ struct Paging {
 }
 
 pub fn deliveries(args: Deliveries) -> anyhow::Result<()> {
-    args.filter.check_names(&Api::new(&args.options)?)?;
+    args.filter.check_names(&AdminClient::new(&args.options)?)?;
     print_pages("deliveries", DELIVERIES, &args.filter.parameters(), args.paging, &args.options)
 }
 
@@ -83,7 +83,7 @@ pub fn batches(args: Batches) -> anyhow::Result<()> {
     let Some(name) = &args.name else {
         return print_pages("batches", BATCHES, &Vec::new(), args.paging, &args.options);
     };
-    let batch = Api::new(&args.options)?.get(&["batches", name])?;
+    let batch = AdminClient::new(&args.options)?.get(&["batches", name], &[])?;
     Ok(if args.options.json { print_json(&batch) } else { print_table(BATCHES, &[batch]) }?)
 }
 
@@ -94,7 +94,7 @@ fn print_pages(
     paging: Paging,
     options: &Options,
 ) -> anyhow::Result<()> {
-    let api = Api::new(options)?;
+    let api = AdminClient::new(options)?;
     let page = api.pages(&[what], filter, paging.cursor, paging.limit)?;
     if options.json {
         return Ok(print_json(&page)?);

@@ -8,7 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::Value;
 
 use crate::cli::client::Options;
-use crate::cli::client::api::Api;
+use crate::cli::client::api::AdminClient;
 use crate::cli::client::output::{Column, cell, print_json, print_line, print_table, time};
 
 /// In characters. `--body` and `--json` give the rest.
@@ -66,7 +66,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let item = Api::new(&args.options)?.get(&["deliveries", &args.id])?;
+    let item = AdminClient::new(&args.options)?.get(&["deliveries", &args.id], &[])?;
     if args.body {
         return print_body(&body_of(&item["request"]).context("the stored request cannot be read")?);
     }

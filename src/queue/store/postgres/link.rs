@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Error, Statement};
 
-use super::deferred::Deferred;
+use super::deferred::{Deferred, joined_sql};
 use crate::fleet::Session;
 use crate::queue::store::database::{Cell, Param, Row};
 use crate::transport::BoxError;
@@ -42,9 +42,9 @@ impl Link {
         let (Deferred(writes), mut prepared) = (std::mem::take(&mut self.deferred), Vec::new());
         for write in &writes {
             let (statement, columns) = (self.statement(&write.sql).await?, write.columns());
-            let joined = match write.rows.len() {
-                1 => None,
-                _ => Some(self.statement(&write.joined_sql(statement.params())).await?),
+            let joined = match write.joinable.filter(|_| write.rows.len() > 1) {
+                Some(write) => Some(self.statement(&joined_sql(write, statement.params())).await?),
+                None => None,
             };
             prepared.push((statement, joined, columns));
         }
@@ -74,7 +74,7 @@ impl Link {
 
     pub async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<u64, Error> {
         match self.session.is_pooled {
-            true => self.session.client.execute_typed(&translated(sql), &typed(params)).await,
+            true => self.session.client.execute_typed(sql, &typed(params)).await,
             false => self.session.client.execute_raw(&self.statement(sql).await?, params).await,
         }
     }
@@ -82,7 +82,7 @@ impl Link {
     pub async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Error> {
         let untyped: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
         let rows = match self.session.is_pooled {
-            true => self.session.client.query_typed(&translated(sql), &typed(params)).await?,
+            true => self.session.client.query_typed(sql, &typed(params)).await?,
             false => self.session.client.query(&self.statement(sql).await?, &untyped).await?,
         };
         rows.iter().map(read_row).collect()
@@ -92,7 +92,7 @@ impl Link {
         if let Some(statement) = self.statements.borrow().get(sql) {
             return Ok(statement.clone());
         }
-        let statement = self.session.client.prepare(&translated(sql)).await?;
+        let statement = self.session.client.prepare(sql).await?;
         self.statements.borrow_mut().insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
@@ -104,13 +104,6 @@ async fn start<T>(mut request: Pin<&mut impl Future<Output = Result<T, Error>>>)
         Poll::Ready(result) => result.map(Some),
         Poll::Pending => Ok(None),
     }
-}
-
-/// From SQLite's way of writing a statement to PostgreSQL's.
-fn translated(sql: &str) -> String {
-    let mut parts = sql.split("INDEXED BY ");
-    let head = parts.next().unwrap_or_default().to_owned();
-    parts.fold(head, |sql, hinted| sql + hinted.trim_start_matches(|letter| letter != ' ')).replace('?', "$")
 }
 
 /// A statement that is not prepared must be told its parameters' types.

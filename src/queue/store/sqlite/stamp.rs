@@ -55,7 +55,7 @@ impl Stamp {
     fn raise(&mut self, store: &Connection) -> rusqlite::Result<()> {
         self.value = self.value.wrapping_add(1);
         store
-            .prepare_cached("INSERT OR REPLACE INTO settings VALUES ('stamp', ?1)")?
+            .prepare_cached("INSERT OR REPLACE INTO settings VALUES ('stamp', $1)")?
             .execute([self.value.to_be_bytes()])?;
         self.raised = (Instant::now(), store.total_changes());
         Ok(())

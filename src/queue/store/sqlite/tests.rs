@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use rusqlite::StatementStatus;
-
 use super::*;
 use crate::policy::Named;
 use crate::policy::schedule::Reason;
 use crate::queue::Status;
-use crate::queue::store::{Claim, Direction, Filter, Hold, ReclaimPolicy, Sequence};
+use crate::queue::hold::Hold;
+use crate::queue::store::{Claim, Direction, Filter, ReclaimPolicy, Sequence};
 
-/// `?1` items of each kind, none of them ready to be sent, expired or past its retention.
+/// `$1` items of each kind, none of them ready to be sent, expired or past its retention.
 const FILL: &str = "
-    WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < ?1),
+    WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < $1),
     kinds(status, reason, batch, due_at, turn) AS (VALUES
         ('queued', NULL, 'open', 1e15, NULL), ('queued', NULL, 'paused', NULL, NULL), ('queued', NULL, 'open', 0, 0),
         ('delivered', NULL, 'open', NULL, NULL), ('discarded', NULL, 'open', NULL, NULL),
@@ -25,67 +24,18 @@ const FILL: &str = "
         'long', 'hold', turn
     FROM counter, kinds";
 
-struct Counted(Sqlite, Arc<AtomicI32>);
-
-impl Counted {
-    fn count<T>(&self, sql: &str, result: T) -> T {
-        let statement = self.0.connection.prepare_cached(sql.split(" FOR UPDATE").next().unwrap()).unwrap();
-        self.1.fetch_add(statement.reset_status(StatementStatus::VmStep), Ordering::Relaxed);
-        result
-    }
-}
-
-impl Database for Counted {
-    fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
-        let result = self.0.execute(sql, params);
-        self.count(sql, result)
-    }
-
-    fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        let result = self.0.query(sql, params);
-        self.count(sql, result)
-    }
-
-    fn begin(&mut self, writing: bool) -> Result<()> {
-        self.0.begin(writing)
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        self.0.commit()
-    }
-
-    fn rollback(&mut self) {
-        self.0.rollback();
-    }
-
-    fn lock_sequences(&mut self) -> Result<()> {
-        self.0.lock_sequences()
-    }
-
-    fn migrate(&mut self, script: &str) -> Result<()> {
-        self.0.migrate(script)
-    }
-
-    fn format(&mut self) -> Result<usize> {
-        self.0.format()
-    }
-
-    fn set_format(&mut self, format: usize) -> Result<()> {
-        self.0.set_format(format)
-    }
-
-    fn used_bytes(&mut self, unwritten: i64) -> Result<u64> {
-        self.0.used_bytes(unwritten)
-    }
-}
-
 async fn steps_with(items: usize) -> Vec<(&'static str, i32)> {
     let (mut database, steps) = (Sqlite::in_memory().unwrap(), Arc::new(AtomicI32::new(0)));
     schema::prepare(&mut database, &Sealer::new("test")).unwrap();
     database.execute(FILL, &[items.into()]).unwrap();
     let clock: StoreClock = Arc::new(SystemTime::now);
-    let database = Box::new(Counted(database, Arc::clone(&steps)));
-    let store = Store { runner: Runner::inline(database, Arc::clone(&clock), &Sealer::new("test")), clock };
+    let counted = Arc::clone(&steps);
+    database
+        .connection
+        .progress_handler(1, Some(move || counted.fetch_add(1, Ordering::Relaxed) < 0))
+        .unwrap();
+    let store =
+        Store { runner: Runner::inline(Box::new(database), Arc::clone(&clock), &Sealer::new("test")), clock };
     store.set_hold(Hold::Batch("paused".to_owned()), true).await.unwrap();
 
     let mut costs = Vec::new();

@@ -1,0 +1,72 @@
+//! A request as it goes out on each attempt.
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, HOST};
+use http::{HeaderValue, Method, Request, Uri};
+
+use super::Target;
+use crate::call::Call;
+use crate::config::{Endpoint, Secrets};
+use crate::net::query;
+use crate::transport::{Cause, Failure, Upload};
+
+impl Call {
+    /// Makes the request for one attempt. The configured headers and parameters are added only here, so they are
+    /// never part of what is kept.
+    pub(super) fn prepare(
+        &self,
+        Target { route, endpoint, .. }: &Target,
+        secrets: &Secrets,
+        generated_key: Option<&HeaderValue>,
+        body: Upload,
+    ) -> Result<Request<Upload>, Failure> {
+        let uri = Uri::from_maybe_shared(Bytes::from(self.full_target(endpoint, secrets)));
+        let mut request = Request::new(body);
+        *request.uri_mut() = uri.map_err(|error| Failure::not_sent(Cause::Caller, error))?;
+        *request.method_mut() = self.method.clone();
+        self.header_case.clone().map(|header_case| request.extensions_mut().insert(header_case));
+        let headers = request.headers_mut();
+        headers.clone_from(&self.headers);
+        headers.insert(HOST, endpoint.host_header.clone());
+        // A TRACE is echoed back, secrets and all.
+        if self.method != Method::TRACE {
+            for (name, value) in &secrets.headers {
+                headers.insert(name, value.clone());
+            }
+        }
+        if self.payload.has_trailers() {
+            headers.remove(CONTENT_LENGTH);
+        } else if self.payload.is_kept()
+            && self.payload.least_len() == 0
+            && [Method::POST, Method::PUT, Method::PATCH].contains(&self.method)
+        {
+            // hyper would send no length, which some servers answer with 411.
+            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        if let Some(key) = generated_key {
+            headers.insert(&route.policy.idempotency.header, key.clone());
+        }
+        Ok(request)
+    }
+
+    /// For `/` at the endpoint's host, with nothing of the configuration's.
+    pub(super) fn bare_request(&self, endpoint: &Endpoint) -> Request<Upload> {
+        let mut request = Request::new(self.payload.upload().0);
+        *request.method_mut() = self.method.clone();
+        request.headers_mut().insert(HOST, endpoint.host_header.clone());
+        request
+    }
+
+    fn full_target(&self, endpoint: &Endpoint, secrets: &Secrets) -> String {
+        let base = if endpoint.base_path.is_empty() && !self.target.starts_with('/') {
+            "/"
+        } else {
+            &endpoint.base_path
+        };
+        if secrets.query.is_empty() || self.method == Method::TRACE {
+            return [base, &self.target].concat();
+        }
+        let path = [base, self.target.split('?').next().unwrap_or_default()].concat();
+        query::append(&query::append(&path, &secrets.unreplaced(self.query())), &secrets.encoded_query())
+    }
+}

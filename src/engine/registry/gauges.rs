@@ -1,0 +1,41 @@
+//! The figures that are read when the metrics are scraped.
+
+use std::collections::BTreeMap;
+
+use super::Registry;
+use crate::auth::TokenFault;
+use crate::policy::Named;
+
+impl Registry {
+    /// The Prometheus text format, with the gauges read now.
+    pub fn render_metrics(&self) -> String {
+        let mut loads: BTreeMap<String, (u32, usize)> = BTreeMap::new();
+        for gate in &self.gates {
+            let (state, lanes) = gate.status();
+            gate.metrics().inspect(|metrics| metrics.set_state(state));
+            for lane in lanes {
+                let (in_flight, waiting) = loads.entry(lane.upstream).or_default();
+                *in_flight += lane.in_flight;
+                *waiting += lane.waiting;
+            }
+        }
+        let mut circuits = Vec::new();
+        for table in &self.host_tables {
+            let hosts = table.statuses();
+            let load =
+                (hosts.iter().map(|host| host.in_flight).sum(), hosts.iter().map(|host| host.waiting).sum());
+            loads.insert(table.key().clone(), load);
+            circuits.push((table.key().clone(), hosts.iter().map(|host| host.circuit).collect()));
+        }
+        self.metrics.set_hosts(&circuits);
+        for (upstream, (in_flight, waiting)) in loads {
+            self.metrics.set_load(&upstream, in_flight, waiting);
+        }
+        let tokens = self.tokens.lock();
+        self.metrics.set_token_faults(tokens.iter().flat_map(|(name, (_, cache))| {
+            let current = cache.error().map(|error| error.fault);
+            TokenFault::ALL.iter().map(move |fault| (&**name, fault.name(), current == Some(*fault)))
+        }));
+        self.metrics.render()
+    }
+}

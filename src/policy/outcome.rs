@@ -1,0 +1,99 @@
+//! How a request ended, and what it waited for.
+
+use strum::{IntoStaticStr, VariantArray};
+
+/// How a request ended.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray, serde::Serialize,
+)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Success,
+    Verified,
+    Stale,
+    Queued,
+    Permanent,
+    Quota,
+    Unknown,
+    Exhausted,
+    Deadline,
+    Budget,
+    NotReplayable,
+    Throttled,
+    CircuitOpen,
+    Overloaded,
+    NoCredentials,
+    Rejected,
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn ended_well(self) -> bool {
+        matches!(self, Self::Success | Self::Verified | Self::Stale | Self::Queued)
+    }
+
+    /// Why retryd stopped, with the settings that bear on it. `None` if it ended well.
+    pub fn explanation(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Success | Self::Verified | Self::Stale | Self::Queued => return None,
+            Self::Permanent => "no retry would mend this error",
+            Self::Quota => "the upstream's quota is used up",
+            Self::Unknown => "the write may have been carried out, and cannot safely be repeated",
+            Self::Exhausted => "all of retry.max_attempts were used",
+            Self::Deadline => "no time was left within timeouts.total, retry.max_wait or Retryd-Timeout",
+            Self::Budget => "the retry budget is spent, or the endpoint keeps failing",
+            Self::NotReplayable => "the body was not kept for a retry (retry.max_body, spool)",
+            Self::Throttled => "the upstream asked for a longer wait than there was time for",
+            Self::CircuitOpen => "the host is failing, so its circuit is open",
+            Self::Overloaded => "retryd had no room for it",
+            Self::NoCredentials => "no token could be had",
+            Self::Rejected => "retryd refused it",
+            Self::Cancelled => "the caller hung up",
+        })
+    }
+}
+
+/// What a request waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum WaitSource {
+    Backoff,
+    RetryAfter,
+    RateLimit,
+    Circuit,
+    Admission,
+    Credentials,
+    Settle,
+    Body,
+    Store,
+}
+
+impl WaitSource {
+    pub fn because(self, detail: &'static str) -> WaitCause {
+        WaitCause { source: self, detail }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WaitCause {
+    pub source: WaitSource,
+    /// What was waited for, in a few words that can stand in a header's quotes.
+    pub detail: &'static str,
+}
+
+impl From<WaitSource> for WaitCause {
+    fn from(source: WaitSource) -> Self {
+        source.because(match source {
+            WaitSource::Backoff => "the backoff before a retry",
+            WaitSource::RetryAfter => "a wait that the upstream named",
+            WaitSource::RateLimit => "a pause or a pace learned from throttled replies",
+            WaitSource::Circuit => "the host to recover",
+            WaitSource::Admission => "a free slot of limits.concurrency",
+            WaitSource::Credentials => "a token",
+            WaitSource::Settle => "verify.settle",
+            WaitSource::Body => "the caller to send its body",
+            WaitSource::Store => "the queue's store",
+        })
+    }
+}

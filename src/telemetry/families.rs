@@ -1,0 +1,78 @@
+//! The name, labels and help of each metric.
+
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result};
+
+const SECONDS: [f64; 14] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
+
+/// Each family's comment is its help.
+macro_rules! families {
+    ($(#[doc = $help:literal] $field:ident: $kind:ident = $name:literal [$($label:ident),*],)+) => {
+        pub struct Families {
+            $(pub $field: $kind,)+
+        }
+
+        impl Families {
+            pub fn register(registry: &Registry) -> Result<Self> {
+                $(let $field = $kind::new(families!($kind, $name, $help.trim()), &[$(stringify!($label)),*])?;)+
+                $(registry.register(Box::new($field.clone()))?;)+
+                Ok(Self { $($field),+ })
+            }
+        }
+    };
+    (HistogramVec, $name:literal, $help:expr) => { HistogramOpts::new($name, $help).buckets(SECONDS.to_vec()) };
+    ($kind:ident, $name:literal, $help:expr) => { Opts::new($name, $help) };
+}
+
+families! {
+    /// Callers' requests.
+    requests: IntCounterVec = "requests_total" [upstream, route, outcome],
+    /// Calls to the upstream.
+    attempts: IntCounterVec = "attempts_total" [upstream, route, kind, class],
+    /// Named callers' requests.
+    caller_requests: IntCounterVec = "caller_requests_total" [caller, upstream, outcome],
+    /// Requests that an SDK marked as its own retry.
+    caller_retries: IntCounterVec = "caller_retries_total" [upstream],
+    /// Replies that broke off on their way to the caller.
+    broken_replies: IntCounterVec = "broken_replies_total" [upstream],
+    /// Waits in retryd.
+    waits: HistogramVec = "wait_seconds" [upstream, source],
+    /// From a request's head to its reply's.
+    request_duration: HistogramVec = "request_duration_seconds" [upstream],
+    /// From an attempt's start to its reply's head.
+    attempt_duration: HistogramVec = "attempt_duration_seconds" [upstream],
+    /// Attempts left out of the log in a flood.
+    dropped_lines: IntCounterVec = "log_lines_dropped_total" [upstream],
+    /// Spans that did not reach the collector.
+    dropped_spans: IntCounterVec = "spans_dropped_total" [],
+    /// All attempts divided by first attempts, over the last minute.
+    amplification: GaugeVec = "retry_amplification" [upstream],
+    /// The share of the last minute's requests that ended well.
+    accepted_ratio: GaugeVec = "accepted_ratio" [upstream],
+    /// Calls under way, until their reply's body ends.
+    in_flight: IntGaugeVec = "in_flight" [upstream],
+    /// Requests in the line.
+    waiting: IntGaugeVec = "waiting" [upstream],
+    /// Request bodies kept for replay.
+    spool: IntGaugeVec = "spool_bytes" [place],
+    /// Deliveries in the store.
+    deliveries: IntGaugeVec = "deliveries" [upstream, status],
+    /// The age of the oldest delivery that is still being tried.
+    oldest_queued: GaugeVec = "oldest_queued_seconds" [upstream],
+    /// 1 while the latest try to get a token failed for this reason.
+    credentials_failing: IntGaugeVec = "credentials_failing" [upstream, fault],
+    /// 1 while the queue's store can be written.
+    store_up: IntGaugeVec = "store_up" [],
+    /// Live instances on the queue's database.
+    instances: IntGaugeVec = "instances" [],
+    /// Reloads of the configuration.
+    reloads: IntCounterVec = "config_reloads_total" [result],
+    /// 0 while the configuration's files cannot be loaded.
+    config_valid: IntGaugeVec = "config_valid" [],
+    /// Hosts that callers named lately, by the state of their circuit.
+    hosts: IntGaugeVec = "hosts" [upstream, state],
+    /// 1 for the circuit's current state.
+    circuit_state: IntGaugeVec = "circuit_state" [host, state],
+    /// Changes to this state.
+    circuit_transitions: IntCounterVec = "circuit_transitions_total" [host, state],
+}

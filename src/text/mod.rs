@@ -1,0 +1,10 @@
+//! Reads and rewrites text and bodies. Nothing here knows of retries or does I/O.
+
+pub mod body;
+pub mod diff;
+pub mod digest;
+pub mod escapes;
+pub mod events;
+pub mod json;
+pub mod mask;
+pub mod splice;
