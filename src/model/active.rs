@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use super::fault::LimiterKind;
-use super::{Answer, Effect, Fault};
+use super::{Answer, Canned, Effect, Fault};
 use crate::policy::seconds;
 use crate::text::digest::Digest;
 
@@ -23,6 +22,7 @@ pub struct Reaction {
 pub fn react<'a>(
     faults: impl Iterator<Item = (f64, &'a mut ActiveFault)>,
     is_write: bool,
+    cost: f64,
     usual_latency: Duration,
     now: Duration,
 ) -> Reaction {
@@ -32,14 +32,26 @@ pub fn react<'a>(
     };
     let mut striking: Vec<_> = faults.filter_map(strikes).collect();
     let latency = striking.iter_mut().fold(usual_latency, |latency, active| active.slow_down(latency, now));
-    match striking.into_iter().find_map(|active| Some((active.answer(latency, now)?, &active.fault))) {
+    let struck =
+        striking.iter_mut().find_map(|active| Some((active.answer(cost, latency, now)?, &active.fault)));
+    let mut reaction = match struck {
         Some((answer, fault)) => Reaction {
             answer: Some(answer),
             latency: fault.latency.unwrap_or(latency),
             carried_out: fault.processed,
         },
         None => Reaction { answer: None, latency, carried_out: true },
+    };
+    for active in striking {
+        if let Effect::Throttle { limit, .. } = &active.fault.effect
+            && limit.announces
+            && let Answer::Reply(reply) =
+                reaction.answer.get_or_insert_with(|| Answer::Reply(Canned::default()))
+        {
+            reply.announce(&limit.announcement(now));
+        }
     }
+    reaction
 }
 
 /// Gives a number from 0 to 1 for each draw of one call. A request's first call has the same luck under
@@ -52,8 +64,6 @@ pub fn luck(seed: u64, [request, attempt]: [u64; 2]) -> impl Fn(usize) -> f64 {
 
 pub struct ActiveFault {
     pub fault: Fault,
-    /// The part of a limit's allowance that was in use at the last call, and that call's time in windows.
-    used: (f64, Duration),
     /// When each call under way ends. A caller's leaving does not end it sooner.
     busy_until: BinaryHeap<Reverse<Duration>>,
     /// When the work that has been taken on will all be done.
@@ -62,8 +72,7 @@ pub struct ActiveFault {
 
 impl ActiveFault {
     pub fn new(fault: Fault) -> Self {
-        let (used, busy_until, idle_at) = Default::default();
-        Self { fault, used, busy_until, idle_at }
+        Self { fault, busy_until: BinaryHeap::new(), idle_at: Duration::ZERO }
     }
 
     pub fn is_on(&self, now: Duration) -> bool {
@@ -87,30 +96,17 @@ impl ActiveFault {
     }
 
     /// `None` if the call gets past this fault.
-    fn answer(&mut self, latency: Duration, now: Duration) -> Option<Answer> {
-        let reply = match &self.fault.effect {
+    fn answer(&mut self, cost: f64, latency: Duration, now: Duration) -> Option<Answer> {
+        let reply = match &mut self.fault.effect {
             Effect::Slow(_) | Effect::Backlog { .. } | Effect::Refuse => return None,
             Effect::Reset => return Some(Answer::Reset),
             Effect::Hang => return Some(Answer::Silence),
             Effect::Reply(reply) => reply.clone(),
-            Effect::Throttle { limiter, limit, window, names_reset, reply } => {
-                let windows = now.div_duration_f64(*window);
-                let ((used, last), at) = (self.used, seconds(windows));
-                let windows_passed = match limiter {
-                    LimiterKind::FixedWindow => at.as_secs().saturating_sub(last.as_secs()) as f64,
-                    LimiterKind::TokenBucket => at.saturating_sub(last).as_secs_f64(),
-                };
-                self.used = ((used - windows_passed * f64::from(*limit)).max(0.0), at);
-                if self.used.0 + 1.0 <= f64::from(*limit) {
-                    self.used.0 += 1.0;
+            Effect::Throttle { limit, names_reset, reply } => {
+                if limit.admits(cost, now) {
                     return None;
                 }
-                let windows_left = match limiter {
-                    LimiterKind::FixedWindow => 1.0 - windows.fract(),
-                    LimiterKind::TokenBucket => 1.0 / f64::from(*limit),
-                };
-                let reset = seconds((windows_left * window.as_secs_f64()).ceil());
-                if *names_reset { reply.clone().with_wait(reset) } else { reply.clone() }
+                if *names_reset { reply.clone().with_wait(limit.wait(now)) } else { reply.clone() }
             }
             Effect::Concurrency { limit, reply } => {
                 while self.busy_until.peek().is_some_and(|Reverse(end)| *end <= now) {
@@ -125,7 +121,7 @@ impl ActiveFault {
             // Refused calls are work too, so retries keep it down. It drops what is more than a second's worth.
             Effect::Collapse { per_second, stall, reply } => {
                 let resumes = now.max(self.fault.during.start + *stall);
-                let backlog = self.idle_at.saturating_sub(resumes).as_secs_f64() + 1.0 / per_second;
+                let backlog = self.idle_at.saturating_sub(resumes).as_secs_f64() + 1.0 / *per_second;
                 self.idle_at = resumes + seconds(backlog.min(1.0));
                 if backlog <= 0.5 {
                     return None;
@@ -147,7 +143,7 @@ mod tests {
         bursts.map(|(millis, size)| {
             let now = Duration::from_millis(millis);
             let mut call = |number| {
-                react([(luck(1, [number, 0])(1), &mut active)].into_iter(), false, Duration::ZERO, now)
+                react([(luck(1, [number, 0])(1), &mut active)].into_iter(), false, 1.0, Duration::ZERO, now)
             };
             (0..size).filter(|number| call(*number).answer.is_none()).count()
         })
@@ -167,6 +163,16 @@ mod tests {
         let bursts = [(0, 99), (500, 99), (1000, 99), (9000, 99)];
         assert_eq!(served("kind = 'throttled'", bursts), [50, 0, 50, 50]);
         assert_eq!(served("kind = 'throttled', limiter = 'bucket'", bursts), [50, 25, 25, 50]);
+    }
+
+    #[test]
+    fn refusals_that_count_a_ban_and_a_neighbour_each_take_from_the_limit() {
+        let bursts = [(0, 30), (500, 99), (1000, 99), (1500, 99), (9000, 99)];
+        let served = |keys| served(&format!("kind = 'throttled', {keys}"), bursts);
+        assert_eq!(served("limiter = 'sliding'"), [30, 20, 30, 20, 50]);
+        assert_eq!(served("limiter = 'sliding', counts_refused = true"), [30, 20, 0, 20, 50]);
+        assert_eq!(served("ban = '5s'"), [30, 20, 0, 0, 50]);
+        assert_eq!(served("neighbour = 0.2"), [30, 14, 49, 0, 49]);
     }
 
     #[test]

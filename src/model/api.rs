@@ -66,7 +66,7 @@ impl Api {
                 luck(seed, [number, *attempts.entry(number).and_modify(|calls| *calls += 1).or_default()]);
             let faults = (1..).map(luck).zip(&mut faults).filter(|_| is_affected(request));
             let (is_write, now) = (!request.method.is_safe(), clock.get_or_init(Instant::now).elapsed());
-            let (reaction, mut ledger) = (react(faults, is_write, latency, now), own_ledger.lock());
+            let (reaction, mut ledger) = (react(faults, is_write, 1.0, latency, now), own_ledger.lock());
             ledger.record_call();
             if is_write && reaction.carried_out {
                 ledger.record_write(Some(target.as_bytes()));

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::Canned;
+use super::limit::{self, RateLimit};
 use crate::config::{ConfigError, Node, Source, suggestion};
-use crate::policy::FOREVER;
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -17,7 +17,6 @@ const REPLY_KEYS: &[&str] = &["status", "retry_after", "headers", "body", "laten
 /// Some healthy traffic comes first, as it would in production.
 const START: Duration = Duration::from_secs(10);
 const DURATION: Duration = Duration::from_secs(60);
-const WINDOW: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Fault {
@@ -42,9 +41,7 @@ pub struct Fault {
 pub enum Effect {
     Reply(Canned),
     Throttle {
-        limiter: LimiterKind,
-        limit: u32,
-        window: Duration,
+        limit: RateLimit,
         names_reset: bool,
         reply: Canned,
     },
@@ -66,14 +63,6 @@ pub enum Effect {
     Refuse,
     Reset,
     Hang,
-}
-
-#[derive(Clone, Copy)]
-pub enum LimiterKind {
-    /// The allowance is restored at the start of each window.
-    FixedWindow,
-    /// The allowance is restored continuously, up to one window's worth.
-    TokenBucket,
 }
 
 impl Fault {
@@ -102,16 +91,10 @@ impl Fault {
                 Effect::Reply(Canned::read(&settings)?)
             }
             "throttle" => {
-                allow(&[REQUEST_KEYS, REPLY_KEYS, &["limit", "limiter", "window"]])?;
-                let limiter =
-                    settings.required("limiter")?.parsed("window or bucket", |text| match text {
-                        "window" => Some(LimiterKind::FixedWindow),
-                        "bucket" => Some(LimiterKind::TokenBucket),
-                        _ => None,
-                    })?;
-                let window = settings.optional("window", Node::positive_duration)?.unwrap_or(WINDOW);
-                // The limiter counts each window as a second, and its clock stops at `FOREVER`.
-                if end.div_duration_f64(window) > FOREVER.as_secs_f64() {
+                allow(&[REQUEST_KEYS, REPLY_KEYS, limit::KEYS])?;
+                let limit = RateLimit::read(&settings)?;
+                // Beyond this many, floating point cannot tell one window from the next.
+                if end.div_duration_f64(limit.window) > f64::from(u32::MAX) {
                     let problem = "too short for a fault that ends so late. Lengthen it, and raise `limit`";
                     return Err(settings.required("window")?.error(problem));
                 }
@@ -122,7 +105,7 @@ impl Fault {
                 } else {
                     Canned::read(&settings)?
                 };
-                Effect::Throttle { limiter, limit: limit(1)?, window, names_reset, reply }
+                Effect::Throttle { limit, names_reset, reply }
             }
             "concurrency" => {
                 allow(&[REQUEST_KEYS, REPLY_KEYS, &["limit"]])?;

@@ -6,6 +6,7 @@ mod api;
 mod callers;
 mod fault;
 mod ledger;
+mod limit;
 mod reply;
 mod server;
 

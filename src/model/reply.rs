@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 
 use crate::config::{ConfigError, Node};
@@ -53,6 +53,10 @@ impl Canned {
         Self { retry_after: Some(wait), ..self }
     }
 
+    pub(super) fn announce(&mut self, left: &str) {
+        self.headers.extend(left.parse().ok().map(|left| (HeaderName::from_static("ratelimit"), left)));
+    }
+
     pub fn into_response(self) -> Response<Full<Bytes>> {
         let mut response = Response::new(Full::new(self.body));
         (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
@@ -67,7 +71,7 @@ pub fn read_headers(parent: &Node, body: &str) -> Result<HeaderMap> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
     for (name, value) in parent.entries_of("headers")? {
-        let name: http::HeaderName =
+        let name: HeaderName =
             name.parse().map_err(|_| value.error("not a header name. Use letters, digits and `-`"))?;
         let value = value.parsed("a header value on one line", |text| text.parse().ok())?;
         if headers.try_insert(name, value).is_err() || headers.len() > 100 {

@@ -1,6 +1,6 @@
 //! One scenario under one configuration, from the first caller to the figures.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ use super::upstreams::Upstreams;
 use crate::config::{Config, Mode, Policy, Upstream, suggestion};
 use crate::engine::Overrides;
 use crate::net::path::path_of;
-use crate::policy::Outcome;
+use crate::policy::{Outcome, seconds};
 use crate::queue::DeliveryOptions;
 
 const QUEUE_CHECK: Duration = Duration::from_secs(1);
@@ -47,6 +47,8 @@ struct Stage {
     upstream: String,
     mode: Option<Mode>,
     baseline: Option<Baseline>,
+    /// Workers' requests are numbered above any that arrive by themselves.
+    next_by_worker: Cell<u64>,
 }
 
 impl<'a> Simulation<'a> {
@@ -129,12 +131,19 @@ impl<'a> Simulation<'a> {
             upstream: name.clone(),
             mode: self.mode,
             baseline,
+            next_by_worker: Cell::new(u32::MAX.into()),
         });
         let destination = stage.instance.destinations.get(name).context("the upstream is not bound")?;
 
         let callers = TaskTracker::new();
-        for arrival in traffic.arrivals(destination, traffic_rng) {
-            clock.reach(arrival.at).await;
+        for (index, group) in traffic.groups.iter().enumerate() {
+            for _ in 0..group.workers.unwrap_or(0) {
+                let worker = Rc::clone(&stage).work(index, group.clone(), StdRng::from_rng(&mut rng));
+                spawn_local(callers.track_future(worker));
+            }
+        }
+        for (at, arrival) in traffic.arrivals(destination, traffic_rng) {
+            clock.reach(at).await;
             spawn_local(callers.track_future(Rc::clone(&stage).call(arrival, rng.random())));
         }
         callers.close();
@@ -151,7 +160,21 @@ impl<'a> Simulation<'a> {
 }
 
 impl Stage {
-    async fn call(self: Rc<Self>, Arrival { number, group, patience, call, .. }: Arrival, jitter_seed: u64) {
+    /// One worker of a closed loop. It does not pause after an error.
+    async fn work(self: Rc<Self>, index: usize, group: CallerGroup, mut rng: StdRng) {
+        let Some(destination) = self.instance.destinations.get(&self.upstream) else { return };
+        let (clock, interval) =
+            (self.upstreams.clock(), seconds(f64::from(group.workers.unwrap_or(1)) / group.per_second));
+        let mut due = group.during.start + interval.mul_f64(rng.random());
+        while due < group.during.end {
+            clock.reach(due).await;
+            let number = self.next_by_worker.replace(self.next_by_worker.get() + 1);
+            Rc::clone(&self).call(group.arrival(number, index, destination, &mut rng), rng.random()).await;
+            due = clock.elapsed().max(due + interval);
+        }
+    }
+
+    async fn call(self: Rc<Self>, Arrival { number, group, patience, call }: Arrival, jitter_seed: u64) {
         let Some(destination) = self.instance.destinations.get(&self.upstream) else { return };
         let (target, clock) = (destination.route_blocking(&call), self.upstreams.clock());
         let (mode, arrived) = (self.mode.unwrap_or(target.route.policy.mode), clock.elapsed());

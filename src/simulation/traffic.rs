@@ -21,18 +21,20 @@ use crate::policy::seconds;
 /// A group takes these from the top of the scenario, unless it has its own.
 pub const SHARED_KEYS: &[&str] =
     &["rate", "arrivals", "methods", "path", "body", "headers", "keyed", "patience"];
-const GROUP_KEYS: &[&str] = &["name", "share", "start", "duration"];
+const GROUP_KEYS: &[&str] = &["name", "share", "start", "duration", "cost", "workers"];
 const METHODS: [Method; 6] =
     [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
 /// Stands for the request's number.
 const NUMBER: &str = "{n}";
 const LARGEST_TEXT: usize = 2048;
+const MOST_WORKERS: u32 = 1000;
 
 pub struct Traffic {
     pub duration: Duration,
     pub groups: Vec<CallerGroup>,
 }
 
+#[derive(Clone)]
 pub struct CallerGroup {
     pub name: Option<String>,
     pub per_second: f64,
@@ -40,7 +42,10 @@ pub struct CallerGroup {
     pub methods: Vec<(Method, u32)>,
     /// When a caller hangs up.
     pub patience: Option<Spread>,
-    during: Range<Duration>,
+    pub cost: f64,
+    /// In a closed loop, so many workers each send a request once their last has ended, and together keep to the rate.
+    pub workers: Option<u32>,
+    pub during: Range<Duration>,
     arrive_at_random: bool,
     path: String,
     body: String,
@@ -52,7 +57,6 @@ pub struct CallerGroup {
 pub struct Arrival {
     pub number: u64,
     pub group: usize,
-    pub at: Duration,
     pub patience: Option<Duration>,
     pub call: Call,
 }
@@ -82,19 +86,19 @@ impl Traffic {
         self.groups.iter().map(CallerGroup::requests).sum()
     }
 
-    /// In order of time. Nothing that an upstream or a policy does changes them.
-    pub fn arrivals(&self, destination: &Destination, mut rng: StdRng) -> impl Iterator<Item = Arrival> {
+    /// Of the groups without workers, in order of time. Nothing that an upstream or a policy does changes them.
+    pub fn arrivals(
+        &self,
+        destination: &Destination,
+        mut rng: StdRng,
+    ) -> impl Iterator<Item = (Duration, Arrival)> {
         let times = self.groups.iter().map(|group| group.times(StdRng::from_rng(&mut rng)).peekable());
         let mut times: Vec<_> = times.collect();
         (0..).map_while(move |number| {
             let due = times.iter_mut().enumerate().filter_map(|(group, times)| Some((*times.peek()?, group)));
             let (at, group) = due.min()?;
             times[group].next();
-            let callers = &self.groups[group];
-            let mut call = callers.call(number, destination, &mut rng);
-            tag(&mut call, number, group);
-            let patience = callers.patience.map(|patience| patience.draw(rng.random()));
-            Some(Arrival { number, group, at, patience, call })
+            Some((at, self.groups[group].arrival(number, group, destination, &mut rng)))
         })
     }
 }
@@ -115,6 +119,8 @@ impl CallerGroup {
                 name.parsed("a name of 1 to 64 characters on one line", parse_name)
             })?,
             during,
+            cost: settings.optional("cost", |cost| cost.number(0.0..=1e6))?.unwrap_or(1.0),
+            workers: settings.optional("workers", |workers| workers.number(1..=MOST_WORKERS))?,
             per_second: share * settings.required("rate")?.number(0.001..=100_000.0)?,
             arrive_at_random: settings.required("arrivals")?.parsed("even or random", |text| match text {
                 "even" => Some(false),
@@ -146,6 +152,9 @@ impl CallerGroup {
 
     fn times(&self, mut rng: StdRng) -> Box<dyn Iterator<Item = Duration> + '_> {
         let Range { start, end } = self.during;
+        if self.workers.is_some() {
+            return Box::new(iter::empty());
+        }
         if !self.arrive_at_random {
             return Box::new(
                 (0..self.requests()).map(move |sent| start + seconds(sent as f64 / self.per_second)),
@@ -155,6 +164,18 @@ impl CallerGroup {
         let next =
             move |last: &Duration| Some(*last + seconds(-(1.0 - rng.random::<f64>()).ln() / self.per_second));
         Box::new(iter::successors(Some(start), next).skip(1).take_while(move |at| *at < end))
+    }
+
+    pub fn arrival(
+        &self,
+        number: u64,
+        group: usize,
+        destination: &Destination,
+        rng: &mut impl Rng,
+    ) -> Arrival {
+        let mut call = self.call(number, destination, rng);
+        tag(&mut call, number, group);
+        Arrival { number, group, patience: self.patience.map(|patience| patience.draw(rng.random())), call }
     }
 
     fn call(&self, number: u64, destination: &Destination, rng: &mut impl Rng) -> Call {

@@ -52,6 +52,8 @@ pub struct Upstreams {
     clock: Clock,
     conduct: UpstreamSettings,
     hosts: Vec<Host>,
+    /// What a call of each group of callers takes from a limit.
+    costs: Vec<f64>,
     /// By the endpoint's id.
     host_of: BTreeMap<u64, usize>,
     troubles: RefCell<Vec<Trouble>>,
@@ -120,6 +122,7 @@ impl Upstreams {
             troubles: RefCell::new(conduct.faults.iter().map(trouble).collect::<Result<_, ConfigError>>()?),
             conduct: conduct.clone(),
             hosts,
+            costs: traffic.groups.iter().map(|group| group.cost).collect(),
             host_of,
             written: RefCell::default(),
             calls: RefCell::default(),
@@ -180,8 +183,9 @@ impl Upstreams {
         let faults =
             (1..).zip(troubles.iter_mut()).filter(|(_, trouble)| trouble.befalls(seen.host, seen.group));
         let faults = faults.map(|(draw, trouble)| (luck(draw), &mut trouble.active));
+        let cost = seen.group.and_then(|group| self.costs.get(group)).copied().unwrap_or(1.0);
         let Reaction { answer, latency, carried_out } =
-            react(faults, !method.is_safe(), self.conduct.latency.draw(luck(0)), seen.at);
+            react(faults, !method.is_safe(), cost, self.conduct.latency.draw(luck(0)), seen.at);
         seen.carried_out = carried_out;
         let reply = match seen.kind {
             CallKind::Write(number) if seen.carried_out => {

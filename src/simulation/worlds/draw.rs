@@ -42,6 +42,24 @@ pub enum Family {
     Collapse,
     #[strum(serialize = "several at once")]
     Mixed,
+    #[strum(serialize = "refusals count")]
+    CountedRefusals,
+    #[strum(serialize = "a ban for going on")]
+    Ban,
+    #[strum(serialize = "announced limit")]
+    Announced,
+    #[strum(serialize = "costs differ")]
+    Costs,
+    #[strum(serialize = "limit for each shop")]
+    Shops,
+    #[strum(serialize = "many tokens, one limit")]
+    ManyTokens,
+    #[strum(serialize = "a neighbour on the limit")]
+    Neighbour,
+    #[strum(serialize = "trouble keeps changing")]
+    Changing,
+    #[strum(serialize = "closed loop")]
+    ClosedLoop,
 }
 
 pub struct World {
@@ -72,7 +90,9 @@ impl World {
         let mut lines = vec![format!("# {}", family.name())];
         lines.extend(sketch.traffic());
         sketch.add(family);
-        sketch.add_usual_callers();
+        if sketch.usual_share > 0.0 {
+            sketch.add_usual_callers();
+        }
         let list =
             |items: &[String]| items.iter().map(|item| format!("  {{ {item} }},\n")).collect::<String>();
         lines.push(format!(
@@ -214,15 +234,93 @@ impl Sketch {
             Family::Mixed => {
                 let single: Vec<_> = Family::ALL
                     .iter()
-                    .filter(|family| ![Family::Mixed, Family::Burst].contains(family))
+                    .filter(|family| **family < Family::Mixed && **family != Family::Burst)
                     .collect();
                 return (0..self.pick(&[2, 2, 3])).for_each(|_| {
                     let family = self.pick(&single);
                     self.add(*family);
                 });
             }
+            Family::CountedRefusals => {
+                format!("{}, counts_refused = true, {always}", self.rate_limit(0.5, 2.0))
+            }
+            Family::Ban => {
+                format!("{}, ban = {}, {always}", self.rate_limit(0.4, 2.0), time(self.between(5.0, 120.0)))
+            }
+            Family::Announced => format!("{}, announces = true, {always}", self.rate_limit(0.2, 2.0)),
+            Family::Costs => {
+                let (share, cost) = (self.between(0.05, 0.5), self.between(2.0, 30.0).round());
+                self.usual_share = 1.0 - share;
+                self.groups.push(format!("share = {share:.4}, cost = {cost}"));
+                let usual_cost = share * cost + self.usual_share;
+                let limit = self.rate_limit(0.2 * usual_cost, 2.0 * usual_cost);
+                self.capacity = None;
+                format!("{limit}, {always}")
+            }
+            Family::Shops => return self.add_shops(&always),
+            Family::ManyTokens => {
+                let tokens = self.between(4.0, 80.0).round();
+                let group =
+                    |token| format!("share = {:.4}, headers.authorization = 't{token}'", 1.0 / tokens);
+                self.groups.extend((0..tokens as u32).map(group));
+                self.usual_share = 0.0;
+                format!("{}, {always}", self.rate_limit(0.2, 2.0))
+            }
+            Family::Neighbour => {
+                let (limit, share) = (self.rate_limit(0.4, 4.0), self.between(0.2, 0.9));
+                self.capacity = None;
+                format!(
+                    "{limit}, neighbour = {share:.2}, announces = {}, {always}",
+                    self.rng.random_bool(0.3)
+                )
+            }
+            Family::Changing => return self.add_changing(),
+            Family::ClosedLoop => {
+                let workers = (self.rate * self.mean_latency).clamp(1.0, 500.0).round();
+                self.groups.push(format!("workers = {workers}"));
+                self.usual_share = 0.0;
+                let limits =
+                    [Family::RateLimit, Family::ConcurrencyLimit, Family::Announced, Family::CountedRefusals];
+                let others = [Family::Flaky, Family::RandomThrottling, Family::Blips];
+                let family = self.pick(&[&limits[..], &others].concat());
+                self.add(family);
+                self.capacity = None;
+                return;
+            }
         };
         self.faults.push(fault);
+    }
+
+    /// Each shop has a limit of its own, and only the body names the shop. One of them is busy.
+    fn add_shops(&mut self, always: &str) {
+        let (others, busy) = (self.between(2.0, 20.0).round(), self.between(0.3, 0.9));
+        let limit = self.rate_limit(0.1 * busy, busy);
+        for shop in 0..=others as u32 {
+            let share = if shop == 0 { busy } else { (1.0 - busy) / others };
+            self.groups.push(format!(
+                "name = 'shop-{shop}', share = {share:.4}, methods = 'POST', path = '/graphql', \
+                 body = '{{\"shop\": {shop}, \"order\": {{n}}}}'"
+            ));
+            self.faults.push(format!("{limit}, callers = 'shop-{shop}', {always}"));
+        }
+        (self.usual_share, self.capacity) = (0.0, None);
+    }
+
+    /// Several kinds of trouble take turns.
+    fn add_changing(&mut self) {
+        let (kinds, turn) = (self.pick(&[2, 3, 4, 5]), (self.between(0.5, 20.0) * 10.0).round() / 10.0);
+        for index in 0..kinds {
+            let fault = match self.rng.random_range(0..5) {
+                0 => self.downtime(),
+                1 => format!("{}, share = {:.3}", self.failure(), self.between(0.05, 0.9)),
+                2 => format!("{}, share = {:.3}", self.throttle(), self.between(0.05, 0.9)),
+                3 => self.rate_limit(0.2, 1.0),
+                _ => self.concurrency_limit(0.2, 1.0),
+            };
+            let [start, on, off] = [index, 1, kinds - 1].map(|turns| time(f64::from(turns) * turn));
+            self.faults.push(format!("{fault}, start = {start}, duration = '2h', on = {on}, off = {off}"));
+        }
+        self.capacity = None;
     }
 
     /// Somewhere within the traffic.
@@ -298,7 +396,8 @@ impl Sketch {
             ", retry_after = 'reset'",
             ", retry_after = 'reset'",
         ]);
-        let (limiter, status) = (self.pick(&["window", "bucket"]), self.pick(&[429, 429, 429, 429, 503]));
+        let (limiter, status) =
+            (self.pick(&["window", "bucket", "sliding"]), self.pick(&[429, 429, 429, 429, 503]));
         format!(
             "kind = 'throttled-no-wait', status = {status}, limit = {limit}, window = {}, limiter = '{limiter}'{wait}{}",
             time(window),

@@ -31,12 +31,15 @@ pub struct Score {
     /// A percentage.
     pub served: f64,
     pub calls_per_request: f64,
+    /// How many callers were served before the traffic ended.
+    pub completed: usize,
 }
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Overload {
     /// The percentage of calls that the upstream refused.
     pub refused: f64,
+    pub calls_per_request: f64,
     /// The percentage of the limit that was used.
     pub used: f64,
     /// The median, in seconds, of those who were served and of those who were not.
@@ -86,26 +89,31 @@ pub fn compare(config: &Config, upstream: Option<&str>, seed: u64) -> anyhow::Re
         let told_until = groups.map(|group| group.send_copies().then_some(Duration::ZERO)).collect();
         simulation.record(baseline, seed, Log { told_until, ..Log::default() })
     };
-    let mut retryd = play(None)?;
+    let (mut retryd, end) = (play(None)?, scenario.traffic.duration);
     retryd.told.sort_unstable();
     Ok(Comparison {
         seed,
         family: world.family,
-        direct: play(Some(Baseline::Direct))?.score(&retryd.told),
-        retry_loop: play(Some(Baseline::RetryLoop))?.score(&retryd.told),
-        retryd: retryd.score(&retryd.told),
-        overload: world.capacity.and_then(|capacity| retryd.overload(capacity, scenario.traffic.duration)),
+        direct: play(Some(Baseline::Direct))?.score(&retryd.told, end),
+        retry_loop: play(Some(Baseline::RetryLoop))?.score(&retryd.told, end),
+        retryd: retryd.score(&retryd.told, end),
+        overload: world.capacity.and_then(|capacity| retryd.overload(capacity, end)),
     })
 }
 
 impl Log {
     /// retryd must hold back the copies of a request that was told to wait, so no score counts those.
-    fn score(&self, told: &[u64]) -> Score {
+    fn score(&self, told: &[u64], end: Duration) -> Score {
         let counted = self.visits.iter().filter(|visit| told.binary_search(&visit.number).is_err());
         let failed = counted.clone().filter(|visit| !visit.outcome.ended_well()).count();
         Score {
             served: 100.0 - percent(failed, counted.count()),
             calls_per_request: percent(self.calls.len(), self.visits.len()) / 100.0,
+            completed: self
+                .visits
+                .iter()
+                .filter(|visit| visit.outcome.ended_well() && visit.stay.end <= end)
+                .count(),
         }
     }
 
@@ -122,7 +130,8 @@ impl Log {
             median(visits.map(|visit| (visit.stay.end - visit.stay.start).as_secs_f64()))
         };
         Some(Overload {
-            refused: 100.0 - percent(accepted, calls.count()),
+            refused: 100.0 - percent(accepted, calls.clone().count()),
+            calls_per_request: percent(calls.count(), visits.clone().count()) / 100.0,
             used: 100.0 * accepted as f64 / allowed,
             wait_if_served: wait(true),
             wait_if_refused: wait(false),

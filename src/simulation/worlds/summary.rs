@@ -66,6 +66,7 @@ impl FamilyMeans {
             Score {
                 served: mean(|score| score.served),
                 calls_per_request: mean(|score| score.calls_per_request),
+                completed: mean(|score| score.completed as f64).round() as usize,
             }
         };
         (!members.is_empty()).then(|| Self {
@@ -86,6 +87,7 @@ impl Overloads {
             worlds: all.len(),
             median: Overload {
                 refused: median(|overload| overload.refused),
+                calls_per_request: median(|overload| overload.calls_per_request),
                 used: median(|overload| overload.used),
                 wait_if_served: median(|overload| overload.wait_if_served),
                 wait_if_refused: median(|overload| overload.wait_if_refused),
