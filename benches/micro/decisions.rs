@@ -7,8 +7,8 @@ use http::StatusCode;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use retryd::internals::{
-    Applicant, Backoff, BodyCopy, Breaker, BreakerSettings, Budget, BudgetSettings, Delay, Digest, Feedback,
-    Identity, Jitter, Limiters, Scope, Signal, parse_retry_after,
+    Admission, Backoff, BodyCopy, CallReport, Decision, Delay, Digest, Identity, Jitter, Lane, Scope, Ticket,
+    parse_retry_after,
 };
 
 use crate::{configured, headers};
@@ -59,56 +59,27 @@ fn choose_a_delay(bencher: Bencher) {
     });
 }
 
-#[divan::bench]
-fn budget_spend_and_refund(bencher: Bencher) {
-    let (mut budget, now) =
-        (Budget::new(BudgetSettings { enabled: true, ratio: 0.3, burst: None }), Instant::now());
-    bencher.bench_local(|| {
-        let budget = black_box(&mut budget);
-        budget.earn(now);
-        black_box(budget.spend(now));
-        budget.refund();
-    });
-}
-
-fn applicant(tenant: u64, now: Instant) -> Applicant {
-    let identity = Identity { tenant, endpoint: 1, fingerprint: !tenant };
-    Applicant { identity, arrived: now, is_first_attempt: true }
-}
-
-#[divan::bench]
-fn pass_a_closed_circuit(bencher: Bencher) {
-    let mut circuit = Breaker::new(BreakerSettings {
-        enabled: true,
-        failures: None,
-        failure_rate: None,
-        hold: 5 * SECOND,
-        probe_interval: SECOND / 2,
-        max_probe_interval: 30 * SECOND,
-    });
-    let now = Instant::now();
-    bencher.bench_local(|| {
-        let (circuit, who) = black_box((&mut circuit, applicant(1, now)));
-        let (admission, pass) = (circuit.check(&who, Duration::default, now), circuit.admit(&who, now));
-        (admission, circuit.record(pass, &who.identity, Signal::Answered, now))
-    });
-}
-
 /// The argument is how many other tenants are paused.
-#[divan::bench(args = [0, 10_000])]
-fn pass_the_pauses(bencher: Bencher, paused: u64) {
-    let (mut limiters, now) = (Limiters::default(), Instant::now());
-    let mut call = |tenant: u64, feedback| {
-        let (scope, who) = (Scope { key: tenant, is_stated: true }, applicant(tenant, now));
-        let admission = limiters.check(scope.key, scope, &who, Duration::default, now);
-        let sent = limiters.record_send(scope, &who, now);
-        limiters.record_end(scope);
-        (admission, limiters.record_result(scope, &who.identity, sent, feedback, now))
+#[divan::bench(args = [0, 9_000])]
+fn admit_and_settle(bencher: Bencher, paused: u64) {
+    let (settings, now) = (configured("").upstreams[0].gate.clone(), Instant::now());
+    let mut host = Admission::new(settings.circuit.breaker);
+    host.lanes.push(Lane::new(settings.limits, settings.budget, now));
+    let mut call = |tenant: u64, report| {
+        let ticket = Ticket {
+            identity: Identity { tenant, key: tenant, endpoint: 1, fingerprint: !tenant },
+            scope: Some(Scope { id: tenant, is_stated: true }),
+            ..Ticket::new(now, now + 60 * SECOND)
+        };
+        if let Decision::Go(grant) = host.admit(0, &ticket, now) {
+            host.settle(&grant, report, now, now);
+            host.release(&grant);
+        }
     };
     for other in 0..paused {
-        call(2 + other, Feedback::Throttled { wait: Some(SECOND), backoff: BACKOFF, recheck: None });
+        call(2 + other, CallReport::Throttled { wait: Some(SECOND), recheck: None });
     }
-    bencher.bench_local(|| call(black_box(1), Feedback::Success));
+    bencher.bench_local(|| call(black_box(1), CallReport::Success));
 }
 
 #[divan::bench]

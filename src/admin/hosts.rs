@@ -10,7 +10,7 @@ use super::Admin;
 use super::error::ApiError;
 use crate::engine::{Destination, GateStatus};
 use crate::net::origin::Origin;
-use crate::policy::breaker::CircuitState;
+use crate::policy::admission::breaker::CircuitState;
 use crate::proxy::Router;
 use crate::queue::{Backlog, Hold};
 

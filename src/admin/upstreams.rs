@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Admin;
 use crate::auth::TokenError;
 use crate::engine::Destination;
-use crate::policy::breaker::CircuitState;
+use crate::policy::admission::breaker::CircuitState;
 use crate::queue::{Hold, StatusCounts};
 use crate::telemetry::LastCall;
 

@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::token::{Secret, Token, TokenError, TokenFault};
 use crate::config::Auth;
-use crate::policy::admission::Availability;
+use crate::policy::health::Availability;
 use crate::watched::Watched;
 
 /// While tokens cannot be had, another is asked for this often even if no request needs one.

@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::{Call, LARGEST_READ_BODY};
 use crate::config::{Policy, Route, ScopePart, Secrets, ThrottleScope};
 use crate::net::query;
+use crate::policy::admission::Scope;
 use crate::policy::credentials::{CredentialKind, credential_kind};
 use crate::policy::identity::{self, Identity};
-use crate::policy::limiter::Scope;
 use crate::text::digest::Digest;
 use crate::text::json::Json;
 
@@ -35,12 +35,14 @@ impl Call {
 
     fn read_key(&self, route: &Route) -> RequestKey {
         let identity = self.identity(route);
-        RequestKey { identity, scope: self.scope(&route.policy, identity.tenant) }
+        RequestKey { identity, scope: self.scope(&route.policy, identity.key) }
     }
 
     pub fn identity(&self, route: &Route) -> Identity {
         let endpoint = identity::endpoint(self.method.as_str(), self.path());
-        Identity { tenant: self.tenant(&route.secrets), endpoint, fingerprint: 0 }
+        // An upstream has one set of credentials for each tenant, so each tenant spends its own limits.
+        let tenant = self.tenant(&route.secrets);
+        Identity { tenant, key: tenant, endpoint, fingerprint: 0 }
     }
 
     /// If nothing that the configuration knows of says who is calling, what looks like a credential does.
@@ -74,14 +76,14 @@ impl Call {
         counted.flat_map(|field| self.values(field))
     }
 
-    fn scope(&self, policy: &Policy, tenant: u64) -> Option<Scope> {
+    fn scope(&self, policy: &Policy, key: u64) -> Option<Scope> {
         let parts = match &policy.throttle.scope {
             ThrottleScope::None => return None,
-            ThrottleScope::Auto => return Some(Scope { key: tenant, is_stated: false }),
+            ThrottleScope::Auto => return Some(Scope { id: key, is_stated: false }),
             ThrottleScope::Parts(parts) => parts,
         };
-        let key = parts.iter().fold(Digest::default(), |digest, part| match part {
-            ScopePart::Tenant => digest.with(tenant.to_le_bytes()),
+        let id = parts.iter().fold(Digest::default(), |digest, part| match part {
+            ScopePart::Tenant => digest.with(key.to_le_bytes()),
             ScopePart::Path => digest.with(self.method.as_str()).with(self.path()),
             ScopePart::Endpoint => {
                 digest.with(identity::endpoint(self.method.as_str(), self.path()).to_le_bytes())
@@ -102,7 +104,7 @@ impl Call {
                 digest.with(found.map(Json::text).unwrap_or_default().as_bytes())
             }
         });
-        Some(Scope { key: key.finish(), is_stated: true })
+        Some(Scope { id: id.finish(), is_stated: true })
     }
 
     /// Equal for copies of one request. Those in different scopes are no copies.
@@ -111,7 +113,7 @@ impl Call {
         let start = body.get(..FINGERPRINTED_BYTES).unwrap_or(body);
         Digest::default()
             .with(key.identity.tenant.to_le_bytes())
-            .with(key.scope.map_or(0, |scope| scope.key).to_le_bytes())
+            .with(key.scope.map_or(0, |scope| scope.id).to_le_bytes())
             .with(self.method.as_str())
             .with(&self.target)
             .with(body.len().to_le_bytes())

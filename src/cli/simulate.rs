@@ -109,7 +109,7 @@ pub struct Args {
 }
 
 /// One configuration's result.
-struct Run {
+struct PolicyRun {
     name: String,
     report: Report,
 }
@@ -153,7 +153,7 @@ impl Args {
         }
     }
 
-    fn simulate(&self, scenario: &Scenario) -> anyhow::Result<Vec<Run>> {
+    fn simulate(&self, scenario: &Scenario) -> anyhow::Result<Vec<PolicyRun>> {
         let mut configs = vec![self.config()?];
         configs.extend(self.compare.as_deref().map(load).transpose()?);
         // Both are checked before either runs.
@@ -166,11 +166,11 @@ impl Args {
         }
         let mut runs = Vec::new();
         for ((name, _), simulation) in configs.iter().zip(&simulations) {
-            runs.push(Run { name: name.clone(), report: simulation.run(None, self.seed)? });
+            runs.push(PolicyRun { name: name.clone(), report: simulation.run(None, self.seed)? });
         }
         for baseline in Baseline::ALL.into_iter().filter(|_| self.baselines) {
             let report = simulations[0].run(Some(baseline), self.seed)?;
-            runs.push(Run { name: baseline.name().to_owned(), report });
+            runs.push(PolicyRun { name: baseline.name().to_owned(), report });
         }
         Timeline::align(runs.iter_mut().map(|run| &mut run.report.timeline).collect());
         Ok(runs)

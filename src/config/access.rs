@@ -9,7 +9,7 @@ use strum::{IntoStaticStr, VariantArray};
 use super::gate::read_rate;
 use super::node::{Node, Result};
 use super::read::suggestion;
-use crate::policy::rate::RateSettings;
+use crate::policy::admission::RateSettings;
 use crate::policy::share::Share;
 use crate::text::digest::Digest;
 
@@ -70,7 +70,7 @@ impl Caller {
         };
         let burst =
             table.optional("burst", |burst| table.required("rate").and(burst.number(1..=1_000_000)))?;
-        let rate = |per_second| RateSettings { per_second, burst: burst.unwrap_or(1), per_tenant: false };
+        let rate = |rate| RateSettings { burst: burst.unwrap_or(1), ..rate };
         let mut caller = Self {
             upstreams: table.optional("upstreams", |_| table.each("upstreams", upstream))?,
             rate: table.optional("rate", read_rate)?.map(rate),

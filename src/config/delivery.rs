@@ -113,7 +113,9 @@ impl OrderBy {
             ("header", name) if name.to_ascii_lowercase().starts_with("retryd-") => {
                 Err(node.error("Retryd-* headers are not there to be read. `Retryd-Order` needs no setting"))
             }
-            ("header", name) if let Ok(name) = name.parse() => Ok(Self::Header(name)),
+            ("header", name) if let Ok(name) = name.parse() => {
+                node.check_readable(&name).map(|()| Self::Header(name))
+            }
             ("form", name) if !name.is_empty() => Ok(Self::Form(name.to_owned())),
             _ => Err(node.expected("\"json:$.path\", \"header:NAME\", \"form:NAME\", \"path\" or \"none\"")),
         }

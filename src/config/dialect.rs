@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use http::HeaderName;
 
 use super::node::{Node, Result, Value};
-use crate::policy::allowance::{AllowanceHeaders, Amount, Refill, Reset};
+use crate::policy::allowance::{AllowanceHeaders, Amount, RefillKind, Reset};
 use crate::policy::condition::{Condition, Test};
 use crate::policy::dialect::{Dialect, Rule};
 use crate::policy::wait::WaitField;
@@ -129,6 +129,6 @@ fn read_allowance(allowance: &Node) -> Result<AllowanceHeaders> {
         (None, Some(period)) => Reset::Period(period),
         _ => return Err(allowance.error("give either `reset`, with its `format`, or `period`")),
     };
-    let refill = allowance.optional("refill", Node::named)?.unwrap_or(Refill::Window);
+    let refill = allowance.optional("refill", Node::named)?.unwrap_or(RefillKind::Window);
     Ok(AllowanceHeaders { amount, reset, refill })
 }

@@ -2,9 +2,8 @@
 
 use super::node::{Node, Result};
 use super::read::parse_duration;
-use crate::policy::breaker::BreakerSettings;
-use crate::policy::budget::BudgetSettings;
-use crate::policy::rate::RateSettings;
+use crate::policy::admission::breaker::BreakerSettings;
+use crate::policy::admission::{BudgetSettings, Limits, RateSettings, Unit};
 
 const MOST: u32 = 1_000_000;
 
@@ -19,15 +18,6 @@ pub struct GateSettings {
 pub struct CircuitSettings {
     pub breaker: BreakerSettings,
     pub probe_path: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limits {
-    pub concurrency: u32,
-    /// The share of `concurrency` that only interactive requests may use.
-    pub reserve: f64,
-    pub waiting: u32,
-    pub rate: Option<RateSettings>,
 }
 
 impl GateSettings {
@@ -80,22 +70,23 @@ fn read_limits(limits: &Node) -> Result<Limits> {
         "tenant" => Some(true),
         _ => None,
     })?;
-    let per_second = limits.optional("rate", read_rate)?;
+    let rate = limits.optional("rate", read_rate)?;
     Ok(Limits {
         concurrency: limits.required("concurrency")?.number(1..=MOST)?,
         reserve: limits.required("reserve")?.number(0.0..=1.0)?,
         waiting: limits.required("waiting")?.number(0..=MOST)?,
-        rate: per_second.map(|per_second| RateSettings { per_second, burst, per_tenant }),
+        rate: rate.map(|rate| RateSettings { burst, per_tenant, ..rate }),
     })
 }
 
-/// In calls a second.
-pub(super) fn read_rate(rate: &Node) -> Result<f64> {
+pub(super) fn read_rate(rate: &Node) -> Result<RateSettings> {
     rate.parsed("a rate such as \"100/s\" or \"40/10s\"", parse_rate)
 }
 
-fn parse_rate(text: &str) -> Option<f64> {
+fn parse_rate(text: &str) -> Option<RateSettings> {
     let (count, period) = text.split_once('/')?;
     let period = parse_duration(period.trim()).or_else(|| parse_duration(&format!("1{}", period.trim())))?;
-    Some(count.trim().parse::<f64>().ok()? / period.as_secs_f64()).filter(|rate| (1e-7..=1e9).contains(rate))
+    let per_second = count.trim().parse::<f64>().ok()? / period.as_secs_f64();
+    let rate = RateSettings { per_second, period, unit: Unit::REQUESTS, burst: 1, per_tenant: false };
+    (1e-7..=1e9).contains(&per_second).then_some(rate)
 }

@@ -19,7 +19,7 @@ use crate::text::json::JsonPath;
 pub struct Policy {
     pub retry: Retry,
     pub timeouts: Timeouts,
-    pub throttle: Throttle,
+    pub throttle: ThrottleSettings,
     pub safe_to_repeat: bool,
     pub read_only: bool,
     /// GET only reads and PUT may be repeated, as HTTP says.
@@ -63,7 +63,7 @@ pub struct Timeouts {
     pub idle: Duration,
 }
 
-pub struct Throttle {
+pub struct ThrottleSettings {
     pub scope: ThrottleScope,
     pub recheck: Option<Duration>,
 }
@@ -162,7 +162,7 @@ fn read_timeouts(timeouts: &Node, verifies: bool) -> Result<Timeouts> {
     })
 }
 
-fn read_throttle(throttle: &Node) -> Result<Throttle> {
+fn read_throttle(throttle: &Node) -> Result<ThrottleSettings> {
     throttle.table(&["scope", "recheck"])?;
     let says = |key, word: &str| {
         throttle
@@ -178,12 +178,12 @@ fn read_throttle(throttle: &Node) -> Result<Throttle> {
         ThrottleScope::Parts(throttle.each("scope", read_scope_part)?)
     };
     let recheck = (!says("recheck", "never")).then(|| throttle.required("recheck")?.positive_duration());
-    Ok(Throttle { scope, recheck: recheck.transpose()? })
+    Ok(ThrottleSettings { scope, recheck: recheck.transpose()? })
 }
 
 fn read_scope_part(part: &Node) -> Result<ScopePart> {
     let what = "auto, none, or a list from \"tenant\", \"path\", \"endpoint\", \"segment:NAME\", \"header:NAME\", \"json:$.path\", \"form:NAME\" and \"bucket:NAME\"";
-    part.parsed(what, |text| match text.split_once(':') {
+    let read = part.parsed(what, |text| match text.split_once(':') {
         None if text == "tenant" => Some(ScopePart::Tenant),
         None if text == "path" => Some(ScopePart::Path),
         None if text == "endpoint" => Some(ScopePart::Endpoint),
@@ -195,13 +195,18 @@ fn read_scope_part(part: &Node) -> Result<ScopePart> {
         Some(("form", name)) if !name.trim().is_empty() => Some(ScopePart::Form(name.trim().to_owned())),
         Some(("bucket", name)) => Some(ScopePart::Bucket(name.trim().to_owned())),
         _ => None,
-    })
+    })?;
+    if let ScopePart::Header(name) = &read {
+        part.check_readable(name)?;
+    }
+    Ok(read)
 }
 
 fn read_idempotency(idempotency: &Node) -> Result<Idempotency> {
     idempotency.table(&["header", "honored", "generate", "lifetime"])?;
+    let header = idempotency.required("header")?;
     Ok(Idempotency {
-        header: idempotency.required("header")?.header_name()?,
+        header: header.header_name().and_then(|name| header.check_readable(&name).map(|()| name))?,
         honored: idempotency.required("honored")?.flag()?,
         generate: idempotency.required("generate")?.flag()?,
         lifetime: idempotency.required("lifetime")?.positive_duration()?,

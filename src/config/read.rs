@@ -10,6 +10,7 @@ use http::HeaderName;
 
 use super::keys::home_of;
 use super::node::{ConfigError, Node, Result, Value};
+use crate::net::headers::is_hop_by_hop;
 use crate::policy::Named;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);
@@ -124,6 +125,16 @@ impl Node {
         self.parsed("an IP address and a port, such as \"127.0.0.1:7380\" or \"0.0.0.0:7380\"", |text| {
             text.replace("localhost:", "127.0.0.1:").parse().ok()
         })
+    }
+
+    /// For a header that this setting reads from each request, after retryd has taken out its own.
+    pub(super) fn check_readable(&self, name: &HeaderName) -> Result<()> {
+        match is_hop_by_hop(name) {
+            true => Err(self.error(format!(
+                "`{name}` ends at retryd, like all Retryd-* and connection headers, so it is never there to be read. Use another header"
+            ))),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn header_name(&self) -> Result<HeaderName> {

@@ -95,7 +95,10 @@ impl Secrets {
             query: query.collect::<Result<_>>()?,
             auth: settings.optional("auth", |auth| Auth::read(auth, settings, folder))?.map(Arc::new),
             credentials,
-            tenant: settings.optional("tenant", read_field)?,
+            tenant: settings.optional("tenant", |tenant| {
+                let field = read_field(tenant)?;
+                field.header().map_or(Ok(()), |name| tenant.check_readable(name)).map(|()| field)
+            })?,
         };
         for (name, value) in settings.entries_of("headers")? {
             if secrets.auth_headers().iter().any(|own| own.as_str().eq_ignore_ascii_case(name)) {

@@ -7,10 +7,11 @@ use http::header::RETRY_AFTER;
 use http_body::Body;
 use tokio::time::Instant;
 
-use super::gate::{CallReport, Permit};
+use super::gate::Permit;
 use super::reply::{READ_AHEAD, Reply, UpstreamBody};
 use super::stream;
 use crate::config::Policy;
+use crate::policy::admission::CallReport;
 use crate::policy::class::{Circumstances, Class, Verdict};
 use crate::policy::wait::LONGEST_PAUSE;
 use crate::text::body::{BodyCopy, is_stream};
@@ -107,7 +108,6 @@ pub fn report_of_reply(status: StatusCode, verdict: Verdict, policy: &Policy) ->
         Class::Quota if verdict.wait.is_none() => CallReport::Answered,
         Class::Throttled | Class::Quota => CallReport::Throttled {
             wait: verdict.wait.map(|wait| wait.min(LONGEST_PAUSE)),
-            backoff: policy.retry.backoff,
             recheck: policy.throttle.recheck,
         },
     }

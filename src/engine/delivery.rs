@@ -6,11 +6,12 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::gate::{DenialReason, GateHandle, now};
+use super::gate::{GateHandle, now};
 use super::observer::{Event, Observer};
 use super::{Engine, Journal, RunResult, Target};
 use crate::call::Call;
-use crate::policy::caution::{Advice, Line};
+use crate::policy::admission::DenialReason;
+use crate::policy::caution::{Advice, TrialLine};
 use crate::policy::class::Class;
 use crate::policy::identity::Identity;
 use crate::policy::request::{Progress, RunLimits, Step};
@@ -24,7 +25,7 @@ const AWAITED: WaitCause =
     WaitCause { source: WaitSource::Circuit, detail: "a sign that the host takes writes again" };
 
 /// The one write that may probe, and be tried.
-struct TrialGuard<'a>(&'a GateHandle, Line);
+struct TrialGuard<'a>(&'a GateHandle, TrialLine);
 
 impl Drop for TrialGuard<'_> {
     fn drop(&mut self) {

@@ -11,7 +11,7 @@ use super::fill::fill;
 use super::{Attempt, Destination, Destinations, Target};
 use crate::auth::name_message;
 use crate::call::{Call, LARGEST_READ_BODY};
-use crate::config::{Assignment, Fallback, Field, LONGEST_CHAIN, Piece, Secrets, Template};
+use crate::config::{Assignment, Fallback, Field, LONGEST_CHAIN, Secrets, Template, TemplatePart};
 use crate::net::query::{self, Parameter};
 use crate::policy::credentials::{CredentialKind, credential_kind, looks_like_credential};
 use crate::policy::embedded;
@@ -180,8 +180,10 @@ impl Bare {
         let is_unclear =
             |parameter: Parameter<'_>| credential_kind(&parameter.name) == Some(CredentialKind::KeyOrId);
         let keeps_query = !fallback.path.as_ref().is_some_and(Template::has_query);
-        let keeps_path =
-            fallback.path.as_ref().is_none_or(|path| path.0.iter().any(|piece| matches!(piece, Piece::Path)));
+        let keeps_path = fallback
+            .path
+            .as_ref()
+            .is_none_or(|path| path.0.iter().any(|piece| matches!(piece, TemplatePart::Path)));
         if (keeps_query && query::parameters(&query).any(is_unclear))
             || (keeps_path && secret_segments(call.path()).any(|(_, is_secret)| is_secret))
         {

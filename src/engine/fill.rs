@@ -6,7 +6,7 @@ use std::cell::LazyCell;
 use percent_encoding::{percent_decode_str, percent_encode};
 
 use crate::call::Call;
-use crate::config::{Piece, Template, URL_COMPONENT};
+use crate::config::{Template, TemplatePart, URL_COMPONENT};
 use crate::net::path::path_of;
 use crate::net::query::only_value;
 
@@ -18,20 +18,20 @@ pub fn fill(template: &Template, call: &Call) -> Option<String> {
     for piece in &template.0 {
         let in_query = target.contains('?');
         let value: Cow<'_, [u8]> = match piece {
-            Piece::Text(text) => {
+            TemplatePart::Text(text) => {
                 target += text;
                 continue;
             }
-            Piece::Path if !in_query => {
+            TemplatePart::Path if !in_query => {
                 target += call.path();
                 continue;
             }
-            Piece::Path => call.path().as_bytes().into(),
-            Piece::Segment(number) => percent_decode_str(call.path().split('/').nth(*number)?).into(),
-            Piece::Header(name) => only(call.headers.get_all(name).iter())?.as_bytes().into(),
-            Piece::Query(name) => only_value(call.query(), name)?.into(),
-            Piece::Form(name) => only_value(call.form()?, name)?.into(),
-            Piece::Json(path) => {
+            TemplatePart::Path => call.path().as_bytes().into(),
+            TemplatePart::Segment(number) => percent_decode_str(call.path().split('/').nth(*number)?).into(),
+            TemplatePart::Header(name) => only(call.headers.get_all(name).iter())?.as_bytes().into(),
+            TemplatePart::Query(name) => only_value(call.query(), name)?.into(),
+            TemplatePart::Form(name) => only_value(call.form()?, name)?.into(),
+            TemplatePart::Json(path) => {
                 let value = path.only((*json)?)?;
                 // A fraction need not be stored as it was sent.
                 let whole_number = || value.as_number().filter(|number| !number.is_f64());

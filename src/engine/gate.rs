@@ -4,40 +4,33 @@
 //! that lock, so a permit cannot be lost between a grant and a hang-up.
 
 mod endpoints;
-mod feedback;
-mod lane;
 mod line;
 mod permit;
 mod sharing;
 mod state;
 mod status;
-mod ticket;
 
-pub use feedback::CallReport;
 pub use permit::Permit;
 pub use sharing::{PauseChange, PauseNotice, PauseOutbox};
 pub use status::{GateStatus, LaneStatus, Recoveries};
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout_at;
 
-use self::lane::Lane;
-use self::line::{Candidate, Line, WaiterId};
-use self::state::{Entry, State};
-use self::ticket::Answer;
+use self::line::{Answer, Line, WaiterId};
+use self::state::{Entrance, Records, State};
 use crate::config::GateSettings;
-use crate::policy::breaker::{Breaker, BreakerSettings, CircuitState, OutageStatus};
-use crate::policy::budget::Price;
+use crate::policy::admission::breaker::{BreakerSettings, CircuitState, OutageStatus};
+use crate::policy::admission::{Admission, Denial, HeldRequest, Lane, Limit, Ticket};
 use crate::policy::caution::Caution;
 use crate::policy::delay::{FailedAttempts, Outlook};
 use crate::policy::{Named, WaitCause};
 use crate::telemetry::CircuitMetrics;
-pub use ticket::{Denial, DenialReason, Ticket};
 
 /// Tokio's clock, which tests and simulations can pause.
 pub fn now() -> Instant {
@@ -69,8 +62,11 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(host: &str, settings: BreakerSettings, watcher: Watcher, outbox: PauseOutbox) -> Self {
-        let state =
-            State { circuit: Breaker::new(settings), lanes: Vec::with_capacity(1), line: Line::default() };
+        let state = State {
+            admission: Admission::new(settings),
+            records: Vec::with_capacity(1),
+            line: Line::default(),
+        };
         Self {
             guarded: Mutex::new(Guarded { state, timer: None, transitions: [0; 3] }),
             timer_moved: Notify::new(),
@@ -83,14 +79,14 @@ impl Gate {
     /// The way in for one upstream's requests. After a reload it has the new settings and the old state.
     pub fn handle(self: &Arc<Self>, upstream: &str, settings: &GateSettings) -> GateHandle {
         let lane = self.change(|state| {
-            let lanes = &mut state.lanes;
-            let lane = lanes.iter().position(|lane| lane.upstream == upstream).unwrap_or_else(|| {
-                lanes.push(Lane::new(upstream, settings));
-                lanes.len() - 1
+            let lane = state.lane_of(upstream).unwrap_or_else(|| {
+                state.admission.lanes.push(Lane::new(settings.limits, settings.budget, now()));
+                state.records.push(Records { upstream: upstream.to_owned(), ..Records::default() });
+                state.records.len() - 1
             });
-            lanes[lane].reconfigure(settings, now());
-            state.circuit.reconfigure(settings.circuit.breaker);
-            state.serve_all(now());
+            state.admission.lanes[lane].reconfigure(settings.limits, settings.budget, now());
+            state.admission.circuit.reconfigure(settings.circuit.breaker);
+            state.review_all();
             lane
         });
         GateHandle { gate: Arc::clone(self), lane }
@@ -98,21 +94,26 @@ impl Gate {
 
     pub fn status(self: &Arc<Self>) -> (CircuitState, Vec<LaneStatus>) {
         self.change(|state| {
-            let lanes = state.lanes.iter().enumerate().map(|(index, lane)| LaneStatus {
-                upstream: lane.upstream.clone(),
-                in_flight: lane.in_flight,
+            let lanes = state.admission.lanes.iter().enumerate().map(|(index, lane)| LaneStatus {
+                upstream: state.records[index].upstream.clone(),
+                in_flight: lane.scopes.in_flight(),
                 waiting: state.line.waiting_in(index),
             });
             let lanes = lanes.collect();
-            (state.circuit.state(now()), lanes)
+            (state.admission.circuit.state(now()), lanes)
         })
     }
 
+    /// The circuit is the host's, so it closes for the other upstreams too.
     pub fn reset(self: &Arc<Self>, upstream: &str) {
         self.change(|state| {
-            if let Some(lane) = state.lanes.iter().position(|lane| lane.upstream == upstream) {
-                state.reset(lane, now());
-            }
+            let Some(lane) = state.lane_of(upstream) else { return };
+            let records = &mut state.records[lane];
+            (records.endpoints, records.caution) = Default::default();
+            records.recalls += 1;
+            state.admission.circuit.reset();
+            state.admission.lanes[lane].reset(now());
+            state.review_all();
         });
     }
 
@@ -131,8 +132,9 @@ impl Gate {
     fn change<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
         let mut guarded = self.guarded.lock();
         let result = change(&mut guarded.state);
+        guarded.state.review(now);
         for &state in CircuitState::ALL {
-            let times = guarded.state.circuit.times_entered(state);
+            let times = guarded.state.admission.circuit.times_entered(state);
             let recorded = std::mem::replace(&mut guarded.transitions[state as usize], times);
             (recorded..times).for_each(|_| self.record_transition(state));
         }
@@ -174,63 +176,56 @@ pub struct GateHandle {
 
 impl GateHandle {
     /// Waits for the request's turn. `fingerprint` identifies copies of it, and is called only if needed.
-    /// `cause` is kept up to date with what it waits for.
+    /// `cause` is kept up to date with what it waits for, and `held` is set if a guess holds its first attempt.
     pub async fn enter(
         &self,
         mut ticket: Ticket,
         fingerprint: impl Fn() -> u64,
         cause: &Cell<WaitCause>,
+        held: &mut Option<HoldGuard>,
     ) -> Result<Box<Permit>, Denial> {
-        // A retry that cannot be paid for is kept out of the line.
-        if ticket.needs_credit {
-            ticket.needs_credit = costs_credit(self.price_of_retry(ticket.identity.endpoint))?;
+        // Its endpoint may have turned out to be broken while it waited.
+        if ticket.needs_credit && !self.can_pay_for_retry(&ticket) {
+            return Err(Denial::by(Limit::Budget, now(), now()));
         }
-        let answer = match self.gate.change(|state| state.enter(self.lane, ticket, fingerprint, now())) {
-            Entry::Decided(answer) => answer,
-            Entry::Waiting { place, answer, until, blocker } => {
-                cause.set(blocker.cause());
-                let mut waiting = Waiting { handle: self, ticket, place, answer };
-                match timeout_at(until.into(), &mut waiting.answer).await {
-                    Ok(answer) => answer.ok(),
-                    Err(_) => waiting.expire(),
-                }
-                .unwrap_or(Err(Denial::OVERLOADED))
+        let (mut waiting, wait) = match self
+            .gate
+            .change(|state| state.enter(self.lane, &mut ticket, fingerprint, now()))
+        {
+            // A permit is large, and is moved many times.
+            Entrance::Decided(verdict) => {
+                return verdict.map(|grant| Box::new(Permit::new(self.clone(), grant)));
             }
+            Entrance::Waiting { place, answer, wait } => (PlaceGuard { handle: self, place, answer }, wait),
         };
-        let waited_for = answer.map_or_else(|denial| denial.waited_for, |grant| grant.waited_for);
-        waited_for.inspect(|blocker| cause.set(blocker.cause()));
-        let grant = answer?;
-        // Credit is taken only as the retry leaves. If it were taken before the wait, a burst of failures would
-        // tie it all up in retries that are about to succeed.
-        let paid = if ticket.needs_credit { costs_credit(self.pay_for_retry()) } else { Ok(false) };
-        let permit =
-            Permit::new(self.clone(), Ticket { needs_credit: matches!(paid, Ok(true)), ..ticket }, grant);
-        if let Err(denial) = paid {
-            permit.hand_back();
-            return Err(denial);
+        cause.set(wait.blocker.limit.cause());
+        if held.is_none() {
+            let hold = self.gate.change(|state| state.admission.begin_hold(self.lane, &ticket, &wait, now()));
+            *held = hold.map(|hold| HoldGuard { gate: Arc::clone(&self.gate), hold, is_lost: true });
         }
-        // It is large, and is moved many times.
-        Ok(Box::new(permit))
+        let (blocker, verdict) = (&mut waiting.answer).await.map_err(|_| Denial::LINE_FULL)?;
+        cause.set(blocker.limit.cause());
+        verdict.map(|grant| Box::new(Permit::new(self.clone(), grant)))
     }
 
     pub fn outage(&self) -> Option<OutageStatus> {
-        self.gate.guarded.lock().state.circuit.outage(now())
+        self.gate.guarded.lock().state.admission.circuit.outage(now())
     }
 
     pub fn recoveries(&self) -> u64 {
         let state = &self.gate.guarded.lock().state;
-        state.circuit.times_entered(CircuitState::HalfOpen) + state.lanes[self.lane].recalls
+        state.admission.circuit.times_entered(CircuitState::HalfOpen) + state.records[self.lane].recalls
     }
 
     pub fn caution<R>(&self, consult: impl FnOnce(&mut Caution) -> R) -> R {
-        consult(&mut self.gate.guarded.lock().state.lanes[self.lane].caution)
+        consult(&mut self.gate.guarded.lock().state.records[self.lane].caution)
     }
 
     /// Has the queue go on with the deliveries that wait for this host.
     pub fn recall_deliveries(&self) {
         match &self.gate.watcher {
             Watcher::Recoveries(hosts) => hosts.add(&self.gate.host),
-            Watcher::Metrics(_) => self.gate.guarded.lock().state.lanes[self.lane].recalls += 1,
+            Watcher::Metrics(_) => self.gate.guarded.lock().state.records[self.lane].recalls += 1,
         }
     }
 
@@ -245,42 +240,41 @@ impl GateHandle {
 
     /// The end of the longest wait that the upstream has asked for, or that `limits.rate` has begun.
     pub fn held_until(&self) -> Option<Instant> {
-        let (lane, now) = (&self.gate.guarded.lock().state.lanes[self.lane], now());
-        let paused = lane.limiters.longest_pause(now).map(|left| now + left);
-        paused.max(lane.rate.as_ref().and_then(|rate| rate.closed_until(0, now)))
+        let (lane, now) = (&self.gate.guarded.lock().state.admission.lanes[self.lane], now());
+        lane.scopes.paused_until(now).max(lane.next_turn(now))
     }
 
     pub fn window(&self) -> u32 {
-        self.gate.guarded.lock().state.lanes[self.lane].health.window()
+        self.gate.guarded.lock().state.admission.lanes[self.lane].health.window()
     }
 
     pub fn hold_all(&self, until: Instant) {
-        self.gate.change(|state| state.lanes[self.lane].limiters.hold_all(until));
+        self.gate.change(|state| state.admission.lanes[self.lane].scopes.named_waits.hold_all(until));
     }
 
     pub fn status(&self) -> GateStatus {
         self.gate.change(|state| GateStatus {
             host: self.gate.host.clone(),
-            failures: state.lanes[self.lane].health.failures_in_a_row,
-            circuit: state.circuit.state(now()),
-            outage: state.circuit.outage(now()),
-            pause: state.lanes[self.lane].limiters.longest_pause(now()),
-            in_flight: state.lanes[self.lane].in_flight,
+            failures: state.admission.lanes[self.lane].health.failures_in_a_row,
+            circuit: state.admission.circuit.state(now()),
+            outage: state.admission.circuit.outage(now()),
+            pause: state.admission.lanes[self.lane]
+                .scopes
+                .paused_until(now())
+                .map(|until| until.saturating_duration_since(now())),
+            in_flight: state.admission.lanes[self.lane].scopes.in_flight(),
             waiting: state.line.waiting_in(self.lane),
         })
     }
 
-    /// What a retry on this endpoint would cost. One into an open circuit is free, since the circuit already
-    /// spares the upstream.
-    pub fn price_of_retry(&self, endpoint: u64) -> Price {
-        self.gate.change(|state| {
-            let (lane, hold) = (&mut state.lanes[self.lane], state.circuit.settings().hold);
-            let is_broken = lane.endpoints.failing_alone(endpoint, now()).is_some_and(|age| age >= hold);
-            match state.circuit.is_open() {
-                true => Price::Free,
-                false if is_broken && lane.budget.is_enabled() => Price::Refused,
-                false => lane.budget.price(now()),
-            }
+    /// False if the budget has no credit, or the endpoint keeps failing while the rest of its host works.
+    pub fn can_pay_for_retry(&self, ticket: &Ticket) -> bool {
+        self.gate.change(|State { admission, records, .. }| {
+            let failing_for = records[self.lane].endpoints.failing_alone(ticket.identity.endpoint, now());
+            let is_broken = failing_for.is_some_and(|age| age >= admission.circuit.settings().hold)
+                && admission.lanes[self.lane].budget.settings.enabled
+                && !admission.circuit.is_open();
+            (ticket.was_throttled || !is_broken) && admission.can_pay_for_retry(self.lane, ticket, now())
         })
     }
 
@@ -289,61 +283,52 @@ impl GateHandle {
     pub async fn await_recovery(&self, ticket: Ticket, failures: FailedAttempts) {
         let (endpoint, started) = (ticket.identity.endpoint, now());
         let watched = self.gate.change(|state| {
-            let (lane, outage) = (&state.lanes[self.lane], state.circuit.outage(started));
+            let (lane, outage) = (&state.admission.lanes[self.lane], state.admission.circuit.outage(started));
+            let endpoints = &state.records[self.lane].endpoints;
             let outlook = Outlook {
                 is_outage_confirmed: outage.is_some_and(|outage| outage.is_confirmed),
-                endpoint_failing_for: lane
-                    .endpoints
-                    .failing_alone(endpoint, started)
-                    .filter(|_| outage.is_none()),
-                is_budget_low: lane.budget.is_low(),
-                hold: state.circuit.settings().hold,
+                endpoint_failing_for: endpoints.failing_alone(endpoint, started).filter(|_| outage.is_none()),
+                is_budget_low: lane.budget.is_low(started),
+                hold: state.admission.circuit.settings().hold,
             };
-            let latest_start = state.latest_start(&Candidate { lane: self.lane, ticket });
-            lane.endpoints.watch(endpoint).zip(failures.recovery_wait(&outlook, latest_start, started))
+            let latest_start = lane.latest_start(&ticket);
+            endpoints.watch(endpoint).zip(failures.recovery_wait(&outlook, latest_start, started))
         });
         let Some((answered, wait)) = watched.filter(|(_, wait)| !wait.is_zero()) else { return };
         let has_recovered = |sent: &Option<Instant>| *sent > Some(failures.latest_started);
         let _ = timeout_at((started + wait).into(), answered.wait_until(has_recovered)).await;
     }
+}
 
-    fn pay_for_retry(&self) -> Price {
-        self.gate.change(|state| match state.circuit.is_open() {
-            true => Price::Free,
-            false => state.lanes[self.lane].budget.spend(now()),
-        })
+/// A request whose first attempt a guess has held. Its end, which is this being dropped, shows whether that cost a caller.
+pub struct HoldGuard {
+    gate: Arc<Gate>,
+    pub hold: HeldRequest,
+    pub is_lost: bool,
+}
+
+impl Drop for HoldGuard {
+    fn drop(&mut self) {
+        self.gate.change(|state| state.admission.end_hold(self.hold, self.is_lost, now()));
     }
 }
 
-fn costs_credit(price: Price) -> Result<bool, Denial> {
-    if price == Price::Refused { Err(Denial::BUDGET) } else { Ok(price == Price::Credit) }
-}
-
 /// A place in the line, given up on drop.
-struct Waiting<'a> {
+struct PlaceGuard<'a> {
     handle: &'a GateHandle,
-    ticket: Ticket,
     place: WaiterId,
     answer: oneshot::Receiver<Answer>,
 }
 
-impl Waiting<'_> {
-    fn expire(&mut self) -> Option<Answer> {
-        let denial = |blocker| Denial::by(blocker, now() + Duration::from_secs(1), now());
-        self.handle.gate.change(|state| state.expire(self.place, denial, now()));
-        self.answer.try_recv().ok()
-    }
-}
-
-impl Drop for Waiting<'_> {
+impl Drop for PlaceGuard<'_> {
     fn drop(&mut self) {
         if self.answer.is_terminated() {
             return;
         }
-        self.handle.gate.change(|state| state.hang_up(self.place, now()));
+        self.handle.gate.change(|state| state.line.hang_up(self.place));
         // Its turn may have come just before.
-        if let Ok(Ok(grant)) = self.answer.try_recv() {
-            Permit::new(self.handle.clone(), self.ticket, grant).hand_back();
+        if let Ok((_, Ok(grant))) = self.answer.try_recv() {
+            Permit::new(self.handle.clone(), grant).hand_back();
         }
     }
 }

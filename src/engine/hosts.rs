@@ -20,11 +20,11 @@ const SHARED_WAITS: u64 = 1 << 16;
 
 struct Entry {
     gate: GateHandle,
-    /// Its key in [`Table::by_use`].
+    /// Its key in [`GateTable::by_use`].
     used: (Instant, u64),
 }
 
-struct Table {
+struct GateTable {
     settings: GateSettings,
     max_hosts: usize,
     /// The instances that `limits.rate` is divided among.
@@ -39,13 +39,13 @@ struct Table {
 pub struct HostTable {
     upstream: String,
     outbox: PauseOutbox,
-    table: Mutex<Table>,
+    table: Mutex<GateTable>,
     pub recoveries: Arc<Recoveries>,
 }
 
 impl HostTable {
     pub fn new(upstream: &str, settings: &GateSettings, max_hosts: usize, outbox: PauseOutbox) -> Self {
-        let table = Table {
+        let table = GateTable {
             settings: settings.clone(),
             max_hosts,
             sharers: 1,
@@ -135,7 +135,7 @@ impl HostTable {
     }
 }
 
-impl Table {
+impl GateTable {
     fn touch(&mut self, host: &str, now: Instant) -> Option<GateHandle> {
         let entry = self.entries.get_mut(host)?;
         let name = self.by_use.remove(&entry.used).unwrap_or_else(|| host.to_owned());

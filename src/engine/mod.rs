@@ -33,7 +33,7 @@ pub mod tests;
 pub use context::{History, Overrides, RequestContext, Served};
 pub use destination::{Destination, Destinations, RouteMatch};
 pub use fill::fill;
-pub use gate::{DenialReason, GateStatus, PauseChange, PauseNotice};
+pub use gate::{GateStatus, PauseChange, PauseNotice};
 pub use journal::{Attempt, Journal};
 pub use registry::Registry;
 pub use reply::{Reply, ReplyBody};
@@ -48,6 +48,7 @@ use rand::rngs::StdRng;
 
 use crate::call::Call;
 use crate::policy::Outcome;
+use crate::policy::admission::DenialReason;
 use crate::policy::request::{Now, Progress, RunLimits};
 use crate::policy::write::WriteState;
 use crate::telemetry::RequestTrace;

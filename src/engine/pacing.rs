@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 
+use super::gate::now;
 use crate::config::Caller;
-use crate::policy::rate::RateSettings;
-use crate::policy::seconds;
+use crate::policy::admission::{Bucket, RateSettings};
 
 #[derive(Default)]
 pub struct CallerRates {
-    /// When each caller's next turn is due, at the rate that it then had.
-    due: Mutex<BTreeMap<u64, (RateSettings, Instant)>>,
+    /// Those who wait have taken their turns already, so a level can be below zero.
+    buckets: Mutex<BTreeMap<u64, (RateSettings, Bucket)>>,
     instances: AtomicU32,
 }
 
@@ -22,7 +22,7 @@ pub struct CallerRates {
 struct BookedTurn<'a> {
     rates: &'a CallerRates,
     caller: u64,
-    unused: Duration,
+    unused: f64,
 }
 
 impl CallerRates {
@@ -33,23 +33,23 @@ impl CallerRates {
     /// Fails at once if the turn is more than `patience` away, with the time until it is not.
     pub async fn await_turn(&self, caller: &Caller, patience: Duration) -> Result<(), Duration> {
         let Some(rate) = caller.rate else { return Ok(()) };
-        let (share, now) = (rate.divided(self.instances.load(Ordering::Relaxed).max(1)), Instant::now());
-        let interval = seconds(1.0 / share.per_second);
-        let wait = {
-            let mut all = self.due.lock();
-            let known = all.get(&caller.share.caller).filter(|(known, _)| *known == rate);
-            let due = known.map_or(now, |(_, due)| now.max(*due));
-            let wait = (due - now).saturating_sub(interval.saturating_mul(share.burst - 1));
-            if wait > patience {
-                return Err(wait - patience);
+        let (share, now) = (rate.divided(self.instances.load(Ordering::Relaxed).max(1)), now());
+        let turn = {
+            let mut all = self.buckets.lock();
+            let known = all.get(&caller.share.caller).filter(|(known, _)| *known == share);
+            let mut bucket = known.map_or(share.bucket(now), |(_, bucket)| *bucket);
+            let turn = bucket.ready_at(1.0, now);
+            if let Some(late) = turn.filter(|turn| *turn > now + patience) {
+                return Err(late - now - patience);
             }
-            all.insert(caller.share.caller, (rate, due + interval));
-            wait
+            bucket.take(1.0, now);
+            all.insert(caller.share.caller, (share, bucket));
+            turn
         };
-        if !wait.is_zero() {
-            let mut reservation = BookedTurn { rates: self, caller: caller.share.caller, unused: interval };
-            sleep_until(now + wait).await;
-            reservation.unused = Duration::ZERO;
+        if let Some(turn) = turn {
+            let mut booked = BookedTurn { rates: self, caller: caller.share.caller, unused: 1.0 };
+            sleep_until(turn.into()).await;
+            booked.unused = 0.0;
         }
         Ok(())
     }
@@ -57,8 +57,6 @@ impl CallerRates {
 
 impl Drop for BookedTurn<'_> {
     fn drop(&mut self) {
-        if let Some((_, due)) = self.rates.due.lock().get_mut(&self.caller) {
-            *due = due.checked_sub(self.unused).unwrap_or(*due);
-        }
+        self.rates.buckets.lock().entry(self.caller).and_modify(|(_, bucket)| bucket.level += self.unused);
     }
 }

@@ -6,12 +6,13 @@ use http::Response;
 use tokio::time::Instant;
 
 use super::exchange::{Additions, TimeLimits};
-use super::gate::{CallReport, Permit};
+use super::gate::Permit;
 use super::observer::{Event, Observer};
 use super::{Engine, Target};
 use crate::auth::Token;
 use crate::call::Call;
 use crate::policy::Outcome;
+use crate::policy::admission::CallReport;
 use crate::policy::class::Class;
 use crate::policy::request::Step;
 use crate::telemetry::{AttemptKind, RequestTrace};

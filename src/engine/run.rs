@@ -10,15 +10,16 @@ use std::pin::pin;
 use http::HeaderValue;
 use tokio::time::{Instant, sleep_until};
 
-use super::gate::{DenialReason, Ticket};
+use super::gate::HoldGuard;
 use super::observer::{Event, Observer};
 use super::reply::{READ_AHEAD, Reply};
 use super::{Engine, Journal, RunResult, Target, classify, new_uuid};
 use crate::call::{Call, RequestKey};
-use crate::policy::WaitSource;
+use crate::policy::admission::{DenialReason, Ticket};
 use crate::policy::delay::{Delay, FailedAttempts};
 use crate::policy::request::{Progress, Purpose, RequestState, RetryRules, RunLimits, Step};
 use crate::policy::write::{RepeatSafety, WriteState};
+use crate::policy::{Outcome, WaitSource};
 use crate::telemetry::RequestTrace;
 use crate::transport::{Failure, Transport};
 
@@ -33,6 +34,8 @@ pub(super) struct Run<'a, T: Transport, J> {
     arrived: Instant,
     /// A probe has just gone for this request, and the two share one turn of any rate.
     has_turn: bool,
+    was_throttled: bool,
+    held: Option<HoldGuard>,
     /// The upstream's latest reply, which the caller gets if no better one follows.
     reply: Option<Reply<T::Body>>,
     /// Why the latest attempt got no reply.
@@ -81,6 +84,8 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
             key,
             arrived: now.instant.into(),
             has_turn: false,
+            was_throttled: false,
+            held: None,
             reply: None,
             failure: None,
             refusal: None,
@@ -103,6 +108,13 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         if let Some(reply) = self.broken_success.take().filter(|_| self.state.has_broken_success()) {
             (self.reply, self.failure) = (Some(*reply), None);
         }
+        if let Some(held) = &mut self.held {
+            // One that a fact refused before any attempt would have failed without the hold too.
+            held.is_lost &= held.hold.was_stopped
+                && !outcome.ended_well()
+                && outcome != Outcome::Permanent
+                && self.state.attempts() > 0;
+        }
         RunResult {
             outcome,
             is_token_suspect: self.is_token_suspect(),
@@ -124,23 +136,30 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
         let (target, trace) = (self.target, self.observer.trace);
         let answer = {
             let cause = Cell::new(WaitSource::Admission.into());
-            let entering =
-                pin!(target.gate.enter(self.ticket(), || self.call.fingerprint(&self.key), &cause));
+            let (ticket, fingerprint) = (self.ticket(), || self.call.fingerprint(&self.key));
+            let entering = pin!(target.gate.enter(ticket, fingerprint, &cause, &mut self.held));
             trace.wait_for(&target.metrics, || cause.get(), entering).await
         };
         self.has_turn = false;
         let permit = match answer {
             Ok(permit) => permit,
             Err(denial) => {
-                self.refusal = denial.refusal;
+                self.refusal = denial.reason;
                 return self.state.on_denied(denial.outcome, denial.retry_after, self.engine.now());
             }
         };
+        // A probe is expected to fail, so its failure says nothing against holding the others.
+        if let Some(held) = self.held.as_mut().filter(|_| permit.is_probe()) {
+            held.is_lost = false;
+        }
         // The token may have expired while the request was in line.
         let step = match (self.token().await, &target.upstream.gate.circuit.probe_path) {
             (Err(stop), _) => stop,
             (Ok(token), Some(path)) if permit.is_probe() => {
-                let probe = self.engine.probe(target, path, permit, token.as_ref(), self.deadline(), trace);
+                // The request keeps half of its time, for an attempt of its own.
+                let deadline =
+                    self.deadline() - self.deadline().saturating_duration_since(Instant::now()) / 2;
+                let probe = self.engine.probe(target, path, permit, token.as_ref(), deadline, trace);
                 self.has_turn = Box::pin(probe).await;
                 return self.state.on_waited(self.engine.now());
             }
@@ -206,21 +225,25 @@ impl<'a, T: Transport, J: Journal> Run<'a, T, J> {
     /// The gate gets a copy of the state, since it may judge a waiting request on another thread.
     fn ticket(&self) -> Ticket {
         let (limits, timeouts) = (self.state.limits(), &self.target.route.policy.timeouts);
+        let plain = Ticket::new(self.arrived.into_std(), limits.deadline);
         Ticket {
+            asked: self.state.now(),
+            // That leaves time to wait for two retries as well.
+            hold_until: plain.hold_until.min(plain.arrived + limits.max_wait / 3),
             priority: limits.priority,
             share: self.call.share(),
-            arrived: self.arrived.into_std(),
             wait_until: self.state.wait_until(),
-            deadline: limits.deadline,
             identity: self.key.identity,
             scope: self.key.scope,
             attempts: self.state.attempts(),
             earns_credit: matches!(limits.purpose, Purpose::Request | Purpose::Delivery),
             needs_credit: self.state.needs_credit(),
+            was_throttled: self.was_throttled,
             has_turn: self.has_turn,
             is_repeatable: self.state.is_repeatable(),
             has_no_fallback: limits.has_no_fallback,
             timeout: timeouts.attempt.min(timeouts.total),
+            ..plain
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::gate::GateStatus;
 use super::{Destination, Target};
 use crate::auth::TokenError;
-use crate::policy::admission::Availability;
+use crate::policy::health::Availability;
 use crate::policy::health::FIRST_WINDOW;
 
 impl Target {

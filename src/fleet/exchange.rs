@@ -31,12 +31,12 @@ const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 struct Message {
     from: i64,
     #[serde(flatten)]
-    news: News,
+    news: FleetUpdate,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum News {
+enum FleetUpdate {
     Work(Option<String>),
     Pause(PauseNotice),
     Reset(String),
@@ -114,7 +114,7 @@ impl Exchange {
             loop {
                 let mut news = Vec::new();
                 pauses.recv_many(&mut news, BUFFERED_NEWS).await;
-                self.tell(client, news.into_iter().map(News::Pause)).await?;
+                self.tell(client, news.into_iter().map(FleetUpdate::Pause)).await?;
             }
         };
         let announcing = async {
@@ -123,10 +123,10 @@ impl Exchange {
                 let upstreams = std::mem::take(&mut *self.fleet.new_work.lock());
                 let resets =
                     std::mem::take(&mut *self.fleet.resets.lock()).into_iter().map(|reset| match reset {
-                        (upstream, None) => News::Reset(upstream),
-                        (upstream, Some(host)) => News::ResetHost(upstream, host),
+                        (upstream, None) => FleetUpdate::Reset(upstream),
+                        (upstream, Some(host)) => FleetUpdate::ResetHost(upstream, host),
                     });
-                self.tell(client, resets.chain(upstreams.into_iter().map(News::Work))).await?;
+                self.tell(client, resets.chain(upstreams.into_iter().map(FleetUpdate::Work))).await?;
                 sleep(ANNOUNCEMENT_GAP).await;
             }
         };
@@ -143,17 +143,19 @@ impl Exchange {
             .ok()
             .filter(|message| message.from != self.fleet.instance)
         {
-            Some(Message { news: News::Work(upstream), .. }) => (self.wake)(upstream.as_deref()),
-            Some(Message { news: News::Pause(pause), .. }) => self.registry.adopt_pause(&pause),
-            Some(Message { news: News::Reset(upstream), .. }) => self.registry.reset(&upstream, None, None),
-            Some(Message { news: News::ResetHost(upstream, host), .. }) => {
+            Some(Message { news: FleetUpdate::Work(upstream), .. }) => (self.wake)(upstream.as_deref()),
+            Some(Message { news: FleetUpdate::Pause(pause), .. }) => self.registry.adopt_pause(&pause),
+            Some(Message { news: FleetUpdate::Reset(upstream), .. }) => {
+                self.registry.reset(&upstream, None, None)
+            }
+            Some(Message { news: FleetUpdate::ResetHost(upstream, host), .. }) => {
                 self.registry.reset(&upstream, Some(&host), None)
             }
             None => {}
         }
     }
 
-    async fn tell(&self, client: &Client, news: impl Iterator<Item = News>) -> anyhow::Result<()> {
+    async fn tell(&self, client: &Client, news: impl Iterator<Item = FleetUpdate>) -> anyhow::Result<()> {
         let messages = news.map(|news| serde_json::to_string(&Message { from: self.fleet.instance, news }));
         let messages = messages.collect::<Result<Vec<_>, _>>()?;
         let sql = "SELECT pg_notify('retryd', message) FROM unnest($1::text[]) AS message";

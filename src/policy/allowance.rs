@@ -1,20 +1,16 @@
 //! Reads what a reply announces about a limit: how much is left, and when more comes.
 
-mod credit;
-
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName};
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 use strum::{IntoStaticStr, VariantArray};
 
-pub use credit::Credits;
-
 use super::seconds;
 use super::wait::{self, WaitFormat};
 
 /// An announcement is a hint, so nobody is held for longer than this on its word alone.
-const LONGEST_HOLD: Duration = Duration::from_secs(10);
+pub const LONGEST_HOLD: Duration = Duration::from_secs(10);
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATELIMIT_LIMIT: HeaderName = HeaderName::from_static("ratelimit-limit");
@@ -23,7 +19,7 @@ const RATELIMIT_RESET: HeaderName = HeaderName::from_static("ratelimit-reset");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Refill {
+pub enum RefillKind {
     Window,
     Gradual,
 }
@@ -66,7 +62,7 @@ pub enum Reset {
 pub struct AllowanceHeaders {
     pub amount: Amount,
     pub reset: Reset,
-    pub refill: Refill,
+    pub refill: RefillKind,
 }
 
 impl AllowanceHeaders {
@@ -81,7 +77,7 @@ impl AllowanceHeaders {
                 ((limit - used).max(0.0), Some(limit))
             }
         };
-        let gradual = limit.filter(|limit| self.refill == Refill::Gradual && *limit > remaining);
+        let gradual = limit.filter(|limit| self.refill == RefillKind::Gradual && *limit > remaining);
         let reset = match &self.reset {
             Reset::Header(name, format) => format.read(text(headers, name)?, headers, now())?,
             Reset::Period(period) => {

@@ -30,7 +30,7 @@ enum Group {
 /// A write waits in the line of its narrowest group in trouble. Each line has its own trials, so that those which are
 /// known to fail cannot starve those which are only suspected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Line {
+pub enum TrialLine {
     Failed,
     Alike,
     Others,
@@ -48,11 +48,11 @@ impl Group {
     }
 
     /// `None` until a sender has had two doubts, or three of a wider group's senders have had one.
-    fn line(self, doubts: &Doubts) -> Option<Line> {
+    fn line(self, doubts: &Doubts) -> Option<TrialLine> {
         match self {
-            Self::Sender(..) => (doubts.count >= 2).then_some(Line::Failed),
-            Self::Endpoint(_) | Self::Tenant(_) => (doubts.count >= 3).then_some(Line::Alike),
-            Self::Host => (doubts.count >= 3).then_some(Line::Others),
+            Self::Sender(..) => (doubts.count >= 2).then_some(TrialLine::Failed),
+            Self::Endpoint(_) | Self::Tenant(_) => (doubts.count >= 3).then_some(TrialLine::Alike),
+            Self::Host => (doubts.count >= 3).then_some(TrialLine::Others),
         }
     }
 }
@@ -81,7 +81,7 @@ struct Trials {
 #[derive(Debug, Default)]
 pub struct Caution {
     groups: BTreeMap<Group, Doubts>,
-    lines: BTreeMap<Line, Trials>,
+    lines: BTreeMap<TrialLine, Trials>,
     has_sent_away: bool,
 }
 
@@ -89,8 +89,8 @@ pub struct Caution {
 pub enum Advice {
     Send,
     /// This write has the line's turn until [`Caution::end_turn`].
-    Probe(Line),
-    Wait(Line),
+    Probe(TrialLine),
+    Wait(TrialLine),
 }
 
 impl Caution {
@@ -110,7 +110,7 @@ impl Caution {
     }
 
     /// True if the write that has the turn should be tried.
-    pub fn record_probe(&mut self, line: Line, has_failed: bool, now: Instant) -> bool {
+    pub fn record_probe(&mut self, line: TrialLine, has_failed: bool, now: Instant) -> bool {
         let Some(trials) = self.lines.get_mut(&line) else { return true };
         (trials.probe_fails, trials.next_probe) = (has_failed, now + trials.probe_interval(now));
         let index = usize::from(has_failed);
@@ -118,18 +118,18 @@ impl Caution {
         now >= trials.last_failure + intervals.ceiling(trials.failures[index])
     }
 
-    pub fn end_turn(&mut self, line: Line) {
+    pub fn end_turn(&mut self, line: TrialLine) {
         self.lines.entry(line).and_modify(|trials| trials.is_trying = false);
     }
 
     /// For how long writes have waited in it.
-    pub fn age(&self, line: Line, now: Instant) -> Duration {
+    pub fn age(&self, line: TrialLine, now: Instant) -> Duration {
         self.lines.get(&line).map_or(Duration::ZERO, |trials| now.saturating_duration_since(trials.since))
     }
 
     /// When a waiting write should come back. They come one by one, so that each probe finds one to go with it, and a
     /// backlog is not gone through again and again.
-    pub fn send_away(&mut self, line: Line, now: Instant) -> Duration {
+    pub fn send_away(&mut self, line: TrialLine, now: Instant) -> Duration {
         let Some(trials) = self.lines.get_mut(&line) else { return Duration::ZERO };
         trials.last_return =
             (trials.last_return.max(now) + trials.probe_interval(now)).min(now + LONGEST_WAIT);
@@ -138,7 +138,7 @@ impl Caution {
     }
 
     /// A write may have been carried out by a host that seems to be out of service. `tried_in` is set if it was a trial.
-    pub fn record_doubt(&mut self, who: &Identity, tried_in: Option<Line>, now: Instant) {
+    pub fn record_doubt(&mut self, who: &Identity, tried_in: Option<TrialLine>, now: Instant) {
         if self.groups.len() >= MOST_SCOPES {
             self.groups.retain(|group, _| matches!(group, Group::Host));
         }
@@ -169,7 +169,7 @@ impl Caution {
             return false;
         }
         // One that had failed is answered, and nothing else has been meanwhile, so it was one outage and it is over.
-        if freed.contains(&Line::Failed) && freed.contains(&Line::Others) {
+        if freed.contains(&TrialLine::Failed) && freed.contains(&TrialLine::Others) {
             self.groups.clear();
         }
         self.lines

@@ -35,7 +35,7 @@ pub fn may_hold_credential(
     let Some(body) = body else {
         return kind.is_none() || ["json", "xml", "form", "text/plain"].into_iter().any(is);
     };
-    let search = Search { is_listed };
+    let search = CredentialFinder { is_listed };
     // Many clients label JSON as a form, or a form as text.
     match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start() {
         json @ [b'{' | b'[', ..] => search.in_json(json, replaced),
@@ -58,11 +58,11 @@ pub fn may_hold_credential(
     }
 }
 
-struct Search<F> {
+struct CredentialFinder<F> {
     is_listed: F,
 }
 
-impl<F: Fn(&str) -> bool> Search<F> {
+impl<F: Fn(&str) -> bool> CredentialFinder<F> {
     fn is_suspect(&self, name: &str) -> bool {
         (self.is_listed)(name) || looks_like_credential(singular(name))
     }

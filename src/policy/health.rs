@@ -13,6 +13,15 @@ const ERROR_HALF_LIFE: Duration = Duration::from_secs(5);
 /// Two, so that one slow delivery does not hold up a host's others.
 pub const FIRST_WINDOW: u32 = 2;
 
+/// Whether a request sent now would get a token and pass the circuit. The most available sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Availability {
+    Ready,
+    /// One would, as a probe.
+    Probe,
+    BlockedFor(Duration),
+}
+
 #[derive(Debug, Default)]
 pub struct Health {
     /// Of the latest good replies. They start at zero, so a few slow ones turn nobody away.

@@ -5,10 +5,13 @@ use crate::text::digest::Digest;
 /// A path segment longer than this is an id, whatever its characters.
 const LONGEST_NAME: usize = 40;
 
-/// Three digests, from the widest group that a request belongs to down to the narrowest.
+/// Digests of the groups that a request belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Identity {
+    /// Whose request it is. Fairness goes by this.
     pub tenant: u64,
+    /// Whose limits it spends at the provider.
+    pub key: u64,
     pub endpoint: u64,
     /// Equal for copies of one request. It is 0 until there is trouble, to keep hashing off the healthy path.
     pub fingerprint: u64,

@@ -4,8 +4,6 @@
 pub mod admission;
 pub mod allowance;
 pub mod backoff;
-pub mod breaker;
-pub mod budget;
 pub mod caution;
 pub mod class;
 pub mod condition;
@@ -15,9 +13,7 @@ pub mod dialect;
 pub mod embedded;
 pub mod health;
 pub mod identity;
-pub mod limiter;
 mod outcome;
-pub mod rate;
 pub mod request;
 pub mod schedule;
 pub mod share;

@@ -87,7 +87,7 @@ impl From<WaitSource> for WaitCause {
         source.because(match source {
             WaitSource::Backoff => "the backoff before a retry",
             WaitSource::RetryAfter => "a wait that the upstream named",
-            WaitSource::RateLimit => "a pause or a pace learned from throttled replies",
+            WaitSource::RateLimit => "a turn of the limit learned from throttled replies",
             WaitSource::Circuit => "the host to recover",
             WaitSource::Admission => "a free slot of limits.concurrency",
             WaitSource::Credentials => "a token",

@@ -11,7 +11,6 @@ use http::HeaderValue;
 use rand::Rng;
 
 use super::backoff::Backoff;
-use super::budget::Price;
 use super::class::{Class, Verdict};
 use super::delay::{Delay, FailedAttempts};
 use super::write::{RepeatSafety, WriteState};
@@ -93,8 +92,8 @@ pub struct AttemptResult {
     pub has_stale_credentials: bool,
     /// The body is still at hand.
     pub is_replayable: bool,
-    /// What a retry would cost the retry budget.
-    pub retry_price: Price,
+    /// The retry budget has credit, or soon will.
+    pub can_pay_for_retry: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -291,10 +290,10 @@ impl<'a> RequestState<'a> {
         let Some(delay) = Delay::choose(backoff, named, self.time_left(), rng) else {
             return self.stop(out_of_time);
         };
-        if attempt.retry_price == Price::Refused {
+        if !attempt.can_pay_for_retry {
             return self.stop(Outcome::Budget);
         }
-        (self.previous_backoff, self.needs_credit) = (backoff, attempt.retry_price == Price::Credit);
+        (self.previous_backoff, self.needs_credit) = (backoff, true);
         Step::Wait(delay, self.failures.filter(|_| self.limits.has_no_fallback))
     }
 
@@ -320,6 +319,11 @@ impl<'a> RequestState<'a> {
     /// The attempts of this run.
     pub fn attempts(&self) -> u32 {
         self.progress.attempts - self.attempts_before_run
+    }
+
+    /// The time of the latest event.
+    pub fn now(&self) -> Instant {
+        self.now.instant
     }
 
     /// When the request will have used up `retry.max_wait`, if it waits from now on.

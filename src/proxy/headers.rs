@@ -1,15 +1,13 @@
 //! Which header fields cross the proxy, and the `Retryd-*` fields that speak to retryd itself.
 
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
-    TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
 use super::problem::Problem;
 use crate::config::{Mode, SigningSecret, parse_duration};
 use crate::engine::Overrides;
+use crate::net::headers::is_hop_by_hop;
 use crate::policy::{Named, Outcome, Priority};
 use crate::queue::{DeliveryOptions, LONGEST_KEY};
 
@@ -150,16 +148,6 @@ pub fn stamp(headers: &mut HeaderMap, outcome: Outcome, attempts: u32) {
 fn ask_for_websocket(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-}
-
-/// Beside those that `Connection` lists.
-fn is_hop_by_hop(name: &HeaderName) -> bool {
-    static STANDARD: [HeaderName; 6] =
-        [CONNECTION, TE, TRANSFER_ENCODING, UPGRADE, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION];
-    let text = name.as_str();
-    STANDARD.contains(name)
-        || matches!(text, "keep-alive" | "proxy-connection")
-        || text.starts_with("retryd-")
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {

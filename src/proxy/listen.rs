@@ -19,7 +19,7 @@ pub struct Listener {
     pub info: ListenerInfo,
 }
 
-pub struct Arrival {
+pub struct AcceptedSocket {
     stream: std::net::TcpStream,
     listener: Arc<ListenerInfo>,
     permit: ConnectionPermit,
@@ -30,7 +30,7 @@ pub struct Arrival {
 pub fn accept(
     proxy: &Arc<Proxy>,
     listeners: Vec<Listener>,
-    workers: &[mpsc::Sender<Arrival>],
+    workers: &[mpsc::Sender<AcceptedSocket>],
 ) -> std::io::Result<()> {
     let permits = Arc::new(Semaphore::new(proxy.limits.max_connections));
     let turn = Arc::new(AtomicUsize::new(0));
@@ -45,7 +45,7 @@ pub fn accept(
                 let Ok(slot) = Arc::clone(&permits).acquire_owned().await else { return };
                 let permit = ConnectionPermit { _slot: slot, _open: proxy.open.token() };
                 let worker = &workers[turn.fetch_add(1, Ordering::Relaxed) % workers.len()];
-                let _ = worker.send(Arrival { stream, listener: Arc::clone(&listener), permit }).await;
+                let _ = worker.send(AcceptedSocket { stream, listener: Arc::clone(&listener), permit }).await;
             }
         }));
     }
@@ -53,9 +53,13 @@ pub fn accept(
 }
 
 /// Serves the connections dealt to this thread.
-pub async fn work(proxy: Arc<Proxy>, engine: Engine<HttpTransport>, mut arrivals: mpsc::Receiver<Arrival>) {
+pub async fn work(
+    proxy: Arc<Proxy>,
+    engine: Engine<HttpTransport>,
+    mut arrivals: mpsc::Receiver<AcceptedSocket>,
+) {
     let worker = Rc::new(Worker { proxy, engine });
-    while let Some(Arrival { stream, listener, permit }) = arrivals.recv().await {
+    while let Some(AcceptedSocket { stream, listener, permit }) = arrivals.recv().await {
         if let Ok(stream) = stream.set_nodelay(true).and_then(|()| TcpStream::from_std(stream)) {
             spawn_local(connection::serve(Rc::clone(&worker), stream, listener, permit));
         }

@@ -18,7 +18,7 @@ use super::scheduler::{InFlight, Room, Scheduler};
 use super::store::{BYTES_IN_FLIGHT, Claimed};
 use crate::engine::Destination;
 use crate::policy::MOST_SCOPES;
-use crate::policy::admission::Availability;
+use crate::policy::health::Availability;
 use crate::policy::health::FIRST_WINDOW;
 use crate::policy::share::Share;
 use crate::transport::Transport;

@@ -20,7 +20,7 @@ use crate::auth::{Token, name_message};
 use crate::call::Call;
 use crate::config::Secrets;
 use crate::engine::{Engine, Overrides, Registry, RunResult, Target};
-use crate::policy::admission::Availability;
+use crate::policy::health::Availability;
 use crate::policy::request::{Purpose, RunLimits};
 use crate::policy::schedule::{Next, Reason, RunEnd};
 use crate::policy::write::RepeatSafety;

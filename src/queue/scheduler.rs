@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::item::{Flow, Millis, millis};
 use super::store::Claim;
-use crate::policy::admission::Availability;
+use crate::policy::health::Availability;
 use crate::policy::share::{Share, Turns};
 
 /// The most deliveries that are claimed in one transaction, and the most flows that are looked at for it.

@@ -70,7 +70,7 @@ impl Baseline {
                 _ => sleep(wait).await,
             }
         };
-        Ended { outcome, attempts }
+        Ended { outcome, attempts, refusal: None }
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Figures {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Unit {
+pub enum Measure {
     Count,
     Percent,
     Ratio,
@@ -43,24 +43,24 @@ pub enum Unit {
 #[derive(Clone, Copy)]
 pub struct Figure {
     pub name: &'static str,
-    pub unit: Unit,
+    pub unit: Measure,
     read: fn(&Figures) -> Option<f64>,
 }
 
 pub const FIGURES: [Figure; 13] = [
-    Figure { name: "requests", unit: Unit::Count, read: |all| Some(all.requests as f64) },
-    Figure { name: "served", unit: Unit::Percent, read: |all| Some(all.served) },
-    Figure { name: "completed", unit: Unit::Percent, read: |all| Some(all.completed) },
-    Figure { name: "calls_per_request", unit: Unit::Ratio, read: |all| Some(all.calls_per_request) },
-    Figure { name: "amplification", unit: Unit::Ratio, read: |all| Some(all.amplification) },
-    Figure { name: "added_latency_p50", unit: Unit::Seconds, read: |all| seconds(all.added_latency[0]) },
-    Figure { name: "added_latency_p99", unit: Unit::Seconds, read: |all| seconds(all.added_latency[1]) },
-    Figure { name: "added_latency_max", unit: Unit::Seconds, read: |all| seconds(all.added_latency[2]) },
-    Figure { name: "duplicates", unit: Unit::Count, read: |all| Some(all.duplicates as f64) },
-    Figure { name: "unknown", unit: Unit::Count, read: |all| Some(all.unknown as f64) },
-    Figure { name: "time_to_recover", unit: Unit::Seconds, read: |all| seconds(all.time_to_recover?) },
-    Figure { name: "needs_attention", unit: Unit::Count, read: |all| Some(all.needs_attention as f64) },
-    Figure { name: "still_queued", unit: Unit::Count, read: |all| Some(all.still_queued as f64) },
+    Figure { name: "requests", unit: Measure::Count, read: |all| Some(all.requests as f64) },
+    Figure { name: "served", unit: Measure::Percent, read: |all| Some(all.served) },
+    Figure { name: "completed", unit: Measure::Percent, read: |all| Some(all.completed) },
+    Figure { name: "calls_per_request", unit: Measure::Ratio, read: |all| Some(all.calls_per_request) },
+    Figure { name: "amplification", unit: Measure::Ratio, read: |all| Some(all.amplification) },
+    Figure { name: "added_latency_p50", unit: Measure::Seconds, read: |all| seconds(all.added_latency[0]) },
+    Figure { name: "added_latency_p99", unit: Measure::Seconds, read: |all| seconds(all.added_latency[1]) },
+    Figure { name: "added_latency_max", unit: Measure::Seconds, read: |all| seconds(all.added_latency[2]) },
+    Figure { name: "duplicates", unit: Measure::Count, read: |all| Some(all.duplicates as f64) },
+    Figure { name: "unknown", unit: Measure::Count, read: |all| Some(all.unknown as f64) },
+    Figure { name: "time_to_recover", unit: Measure::Seconds, read: |all| seconds(all.time_to_recover?) },
+    Figure { name: "needs_attention", unit: Measure::Count, read: |all| Some(all.needs_attention as f64) },
+    Figure { name: "still_queued", unit: Measure::Count, read: |all| Some(all.still_queued as f64) },
 ];
 
 fn seconds(time: Duration) -> Option<f64> {
@@ -75,10 +75,10 @@ impl Figure {
     pub fn shown(&self, report: &Report) -> String {
         match (self.value(report), self.unit) {
             (None, _) => "not seen".to_owned(),
-            (Some(value), Unit::Count) => value.to_string(),
-            (Some(value), Unit::Percent) => format!("{value:.2}%"),
-            (Some(value), Unit::Ratio) => format!("{value:.3}"),
-            (Some(value), Unit::Seconds) => format!("{value:.3} s"),
+            (Some(value), Measure::Count) => value.to_string(),
+            (Some(value), Measure::Percent) => format!("{value:.2}%"),
+            (Some(value), Measure::Ratio) => format!("{value:.3}"),
+            (Some(value), Measure::Seconds) => format!("{value:.3} s"),
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::call::Call;
 use crate::config::{Config, Mode, QueueSettings};
 use crate::dispatch::{Dispatched, Dispatcher};
 use crate::engine::{Destinations, Engine, Overrides, Registry, RequestContext, Target};
+use crate::policy::admission::DenialReason;
 use crate::policy::{FOREVER, Outcome};
 use crate::queue::{
     DeliveryOptions, Filter, Queue, QueueWorker, Status, StatusCounts, StoreError, Summary, work,
@@ -38,6 +39,9 @@ pub struct Instance {
 pub struct Ended {
     pub outcome: Outcome,
     pub attempts: u32,
+    /// Why the gate turned it away, if it did.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the seeded tests read it"))]
+    pub refusal: Option<DenialReason>,
 }
 
 impl Instance {
@@ -92,13 +96,14 @@ impl Instance {
         let (queue, destinations) = (self.queue.as_deref(), &*self.destinations);
         let dispatcher = Dispatcher { engine: &self.engine, queue, destinations };
         let trace = RequestTrace::new(None);
+        let ended = |outcome, attempts| Ended { outcome, attempts, refusal: None };
         match dispatcher.dispatch(&RequestContext::new(target, call, &trace, overrides), mode, options).await
         {
             Ok(Dispatched::Served(served)) => {
-                Ended { outcome: served.result.outcome, attempts: served.attempts }
+                Ended { refusal: served.result.refusal, ..ended(served.result.outcome, served.attempts) }
             }
-            Ok(Dispatched::Queued { attempts, .. }) => Ended { outcome: Outcome::Queued, attempts },
-            Err(_) => Ended { outcome: Outcome::Rejected, attempts: 0 },
+            Ok(Dispatched::Queued { attempts, .. }) => ended(Outcome::Queued, attempts),
+            Err(_) => ended(Outcome::Rejected, 0),
         }
     }
 

@@ -23,7 +23,7 @@ mod tests;
 pub use baseline::Baseline;
 #[cfg(test)]
 pub use clock::{Clock, on_virtual_clock};
-pub use figures::{FIGURES, Figure, Report, Unit};
+pub use figures::{FIGURES, Figure, Measure, Report};
 pub use run::Simulation;
 pub use scenario::Scenario;
 pub use timeline::{Span, Timeline};

@@ -40,7 +40,7 @@ pub struct Simulation<'a> {
 }
 
 /// What the callers share.
-struct Stage {
+struct Callers {
     instance: Instance,
     upstreams: Rc<Upstreams>,
     recorder: Rc<RefCell<dyn Recorder>>,
@@ -124,7 +124,7 @@ impl<'a> Simulation<'a> {
             Upstreams::new(self.config, name, self.scenario, clock, StdRng::from_rng(&mut rng), witness)?;
         let has_queue = self.queueing && baseline.is_none();
         let instance = Instance::start(self.config, &upstreams, has_queue, None, &mut rng)?;
-        let stage = Rc::new(Stage {
+        let stage = Rc::new(Callers {
             instance,
             upstreams,
             recorder,
@@ -159,7 +159,7 @@ impl<'a> Simulation<'a> {
     }
 }
 
-impl Stage {
+impl Callers {
     /// One worker of a closed loop. It does not pause after an error.
     async fn work(self: Rc<Self>, index: usize, group: CallerGroup, mut rng: StdRng) {
         let Some(destination) = self.instance.destinations.get(&self.upstream) else { return };

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::families::Families;
 use super::route::{RouteMetrics, UpstreamMetrics};
-use crate::policy::breaker::CircuitState;
+use crate::policy::admission::breaker::CircuitState;
 use crate::policy::{Named, Outcome};
 
 const NO_LABELS: &[&str] = &[];

@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::framing::MessageState;
-use super::pool::{Link, Pool};
+use super::pool::{Pool, PooledConnection};
 use super::pools::Pools;
 use super::{Cause, Egress, Failure, SendError, Transport, Upload};
 use crate::config::{Endpoint, Protocol};
@@ -31,7 +31,7 @@ pub struct HttpTransport {
 /// A connection, or a stream's place on one. It returns to its pool when dropped.
 pub struct Lease {
     pool: Rc<Pool>,
-    link: Option<Link>,
+    link: Option<PooledConnection>,
     is_reusable: bool,
 }
 
@@ -39,7 +39,7 @@ impl Lease {
     /// No further request is sent on this connection.
     fn retire(&mut self) {
         self.is_reusable = false;
-        if let Some(Link::Http2(link)) = &self.link {
+        if let Some(PooledConnection::Http2(link)) = &self.link {
             link.retired.set(true);
         }
     }
@@ -47,7 +47,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(Link::Http1(link)) = self.link.take().filter(|_| self.is_reusable) {
+        if let Some(PooledConnection::Http1(link)) = self.link.take().filter(|_| self.is_reusable) {
             self.pool.give_back(link);
         }
     }
@@ -87,12 +87,12 @@ impl Transport for HttpTransport {
         mut request: Request<Upload>,
     ) -> Result<Response<HttpBody>, SendError> {
         let result = match &mut lease.link {
-            Some(Link::Http1(link)) => {
+            Some(PooledConnection::Http1(link)) => {
                 let header_case = request.extensions().get().cloned();
                 *link.exchange.lock() = MessageState { is_head_due: true, request: header_case, reply: None };
                 link.sender.try_send_request(request).await
             }
-            Some(Link::Http2(link)) => {
+            Some(PooledConnection::Http2(link)) => {
                 address_for_http2(&mut request, &lease.pool.endpoint)?;
                 Box::pin(link.sender.clone().try_send_request(request)).await
             }
@@ -104,7 +104,7 @@ impl Transport for HttpTransport {
             returned.unwrap_or_else(|| Failure::of_exchange(error.error()).into())
         })?;
         match &mut lease.link {
-            Some(Link::Http1(link)) => {
+            Some(PooledConnection::Http1(link)) => {
                 link.exchange
                     .lock()
                     .reply
@@ -114,7 +114,7 @@ impl Transport for HttpTransport {
                     link.driver.detach();
                 }
             }
-            Some(Link::Http2(link)) => link.last_reply.set(Instant::now()),
+            Some(PooledConnection::Http2(link)) => link.last_reply.set(Instant::now()),
             None => {}
         }
         // The connection leads to the wrong server, and the others in its pool may too (RFC 9110, section 15.5.20).

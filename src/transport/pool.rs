@@ -33,7 +33,7 @@ pub struct Multiplexed {
     pub retired: Cell<bool>,
 }
 
-pub enum Link {
+pub enum PooledConnection {
     Http1(Box<Exclusive>),
     Http2(Rc<Multiplexed>),
 }
@@ -58,7 +58,7 @@ impl Pool {
         }
     }
 
-    pub fn reuse(&self, http2: bool) -> Option<Link> {
+    pub fn reuse(&self, http2: bool) -> Option<PooledConnection> {
         let now = Instant::now();
         if http2 {
             let has_room =
@@ -68,17 +68,17 @@ impl Pool {
                 .iter()
                 .find(|link| self.may_share(link, now) && has_room(link))
                 .cloned()
-                .map(Link::Http2);
+                .map(PooledConnection::Http2);
         }
         let mut idle = self.idle.borrow_mut();
-        std::iter::from_fn(|| idle.pop()).find(|link| self.may_reuse(link, now)).map(Link::Http1)
+        std::iter::from_fn(|| idle.pop()).find(|link| self.may_reuse(link, now)).map(PooledConnection::Http1)
     }
 
-    pub async fn open(&self, http2: bool, egress: &Egress) -> Result<Link, Failure> {
+    pub async fn open(&self, http2: bool, egress: &Egress) -> Result<PooledConnection, Failure> {
         if !http2 {
             let (sender, driver, exchange) = dial::http1(&self.endpoint, egress).await?;
             let now = Instant::now();
-            return Ok(Link::Http1(
+            return Ok(PooledConnection::Http1(
                 Exclusive { sender, driver, exchange, opened: now, last_used: now }.into(),
             ));
         }
@@ -96,7 +96,7 @@ impl Pool {
             retired: Cell::new(false),
         });
         self.multiplexed.borrow_mut().push(Rc::clone(&link));
-        Ok(Link::Http2(link))
+        Ok(PooledConnection::Http2(link))
     }
 
     /// Keeps the connection if its exchange ended cleanly.

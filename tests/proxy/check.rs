@@ -30,6 +30,24 @@ async fn a_mistake_is_reported_with_file_line_key_and_remedy() {
         ("timeouts.total = 'soon'", "total", "duration"),
         ("protocol = 'spdy'", "protocol", "http2"),
         ("headers.Authorization = '${NOT_SET}'", "Authorization", "NOT_SET"),
+        ("throttle.scope = ['header:Retryd-Priority']", "scope", "never there to be read"),
+        ("tenant = 'header:Proxy-Authorization'", "tenant", "never there to be read"),
+        ("idempotency.header = 'Retryd-Key'", "header", "never there to be read"),
+        (
+            "verify = { path = '/{header.Retryd-Key}', settle = '1s', found.status = 200, absent.status = 404 }",
+            "path",
+            "never there",
+        ),
+        (
+            "verify = { path = '/', settle = '1s', found.json.'$.ref' = '{$.ref}', absent.status = 404 }",
+            "found",
+            "not filled in",
+        ),
+        (
+            "verify = { path = '/', settle = '1s', found.status = 200, absent.body_contains = ['no {query.id}'] }",
+            "absent",
+            "not filled in",
+        ),
     ] {
         let (code, output) = check(format!("{SHOP}{mistake}\n")).await;
 

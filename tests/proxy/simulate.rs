@@ -300,6 +300,19 @@ async fn the_benchmarks_worlds_give_the_baselines_what_real_sockets_do() {
 }
 
 #[tokio::test]
+async fn where_guesses_mislead_no_fewer_are_served_than_by_a_direct_call() {
+    for name in ["busy-shop", "quick-flapping", "changing-trouble", "counted-refusals"] {
+        let file = format!("{}/config/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"));
+        let setup = setup("").file("world.toml", std::fs::read_to_string(file).unwrap());
+
+        let [retryd, direct, _] = three_ways(&setup, "world.toml").await;
+
+        assert_within(&retryd, "served", figure(&direct, "served")..=100.0);
+        assert_eq!(retryd["served_by_name"]["others"], direct["served_by_name"]["others"], "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_world_prints_a_scenario_file_that_plays_the_same() {
     let (code, output) = simulate(&setup(""), "-s world --seed 10").await;
     assert_eq!(code, 0, "{output}");
@@ -325,7 +338,7 @@ async fn a_survey_plays_the_world_of_each_seed_in_order() {
     let [_, direct, _] = three_ways(&setup, "world --seed 4").await;
     assert!((worlds[0]["direct"]["served"].as_f64().unwrap() - figure(&direct, "served")).abs() < 1e-9);
     assert_eq!(code, 0, "{text}");
-    assert_contains(&text, "random 429 (1)");
+    assert_contains(&text, "a ban for going on (1)");
     assert_contains(&text, "Of 2 worlds");
 }
 

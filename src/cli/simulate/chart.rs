@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::Run;
+use super::PolicyRun;
 use super::series::{self, Series, rough};
 use crate::simulation::Timeline;
 
@@ -16,7 +16,7 @@ const PLOT_HEIGHT: f64 = 110.0;
 const HEADING: f64 = 80.0;
 const PANEL: f64 = 165.0;
 
-pub fn draw(title: &str, runs: &[Run]) -> Markup {
+pub fn draw(title: &str, runs: &[PolicyRun]) -> Markup {
     let all = series::of(runs);
     let height = HEADING + PANEL * all.len() as f64 - 20.0;
     html! {

@@ -1,7 +1,7 @@
 //! `--expect`: a bound on one figure.
 
 use crate::config::{parse_duration, suggestion};
-use crate::simulation::{FIGURES, Figure, Report, Unit};
+use crate::simulation::{FIGURES, Figure, Measure, Report};
 
 type Comparison = fn(&f64, &f64) -> bool;
 
@@ -34,15 +34,15 @@ impl Expectation {
             |text: &str| text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
         let (bound, wanted) = match figure.unit {
             // Without its sign, 0.99 would pass for 99% and hold nearly always.
-            Unit::Percent => (
+            Measure::Percent => (
                 value.strip_suffix('%').and_then(number).filter(|percent| *percent <= 100.0),
                 "a percentage from 0% to 100%, such as 99.5%",
             ),
-            Unit::Seconds => (
+            Measure::Seconds => (
                 parse_duration(value).map(|time| time.as_micros() as f64 / 1e6),
                 "a duration with a unit, such as 500ms or 30s",
             ),
-            Unit::Count | Unit::Ratio => (number(value), "a number, 0 or more"),
+            Measure::Count | Measure::Ratio => (number(value), "a number, 0 or more"),
         };
         let bound = bound.ok_or_else(|| format!("{name} takes {wanted}, not {value:?}"))?;
         Ok(Self { written: text.to_owned(), figure, holds, bound })

@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Args, Run};
-use crate::simulation::{FIGURES, Unit};
+use super::{Args, PolicyRun};
+use crate::simulation::{FIGURES, Measure};
 
-pub fn document(args: &Args, runs: &[Run]) -> Value {
+pub fn document(args: &Args, runs: &[PolicyRun]) -> Value {
     let expectations = args.expect.iter().map(|expected| {
         let met = runs.first().is_some_and(|run| expected.failure(&run.report).is_none());
         json!({ "condition": expected.written, "met": met })
@@ -18,10 +18,10 @@ pub fn document(args: &Args, runs: &[Run]) -> Value {
     })
 }
 
-fn run(Run { name, report }: &Run) -> Value {
+fn run(PolicyRun { name, report }: &PolicyRun) -> Value {
     let figures = FIGURES.iter().map(|figure| {
         let value = match figure.unit {
-            Unit::Count => json!(figure.value(report).map(|count| count as u64)),
+            Measure::Count => json!(figure.value(report).map(|count| count as u64)),
             _ => json!(figure.value(report)),
         };
         (figure.name.to_owned(), value)

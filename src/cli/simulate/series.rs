@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Run;
+use super::PolicyRun;
 use crate::simulation::Span;
 
 pub struct Series {
@@ -12,7 +12,7 @@ pub struct Series {
     pub top: f64,
 }
 
-pub fn of(runs: &[Run]) -> Vec<Series> {
+pub fn of(runs: &[PolicyRun]) -> Vec<Series> {
     let spans: Vec<_> = runs.iter().flat_map(|run| run.report.timeline.spans()).collect();
     let scaled = |label, value: fn(&Span) -> Option<f64>| Series {
         label,

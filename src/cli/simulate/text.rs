@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use super::Run;
+use super::PolicyRun;
 use super::series::{self, rough};
 use crate::simulation::{FIGURES, Report, Timeline};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub fn print(title: &str, runs: &[Run], out: &mut impl Write) -> io::Result<()> {
+pub fn print(title: &str, runs: &[PolicyRun], out: &mut impl Write) -> io::Result<()> {
     let width = runs.iter().map(|run| run.name.chars().count()).max().unwrap_or(0).max(12) + 2;
     let names: BTreeSet<_> = runs.iter().flat_map(|run| run.report.served_by_name.keys()).collect();
     let label_width = names.iter().map(|name| name.chars().count() + 2).fold(22, usize::max);
-    let mut row = |label: &str, cell: &dyn Fn(&Run) -> String| {
+    let mut row = |label: &str, cell: &dyn Fn(&PolicyRun) -> String| {
         let cells: String = runs.iter().map(|run| format!("{:>width$}", cell(run))).collect();
         writeln!(out, "{}", format!("{label:<label_width$}{cells}").trim_end())
     };

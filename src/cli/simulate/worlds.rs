@@ -42,6 +42,13 @@ fn print(name: &str, summary: &Summary, out: &mut impl Write) -> io::Result<()> 
         "\nOf {} worlds, {behind_by_2} are more than 2 points behind a direct call, and {behind_by_10} more than 10.",
         summary.worlds.len()
     )?;
+    if summary.closed_loops > 0 {
+        let Summary { closed_loops, closed_loops_kept_up, .. } = summary;
+        writeln!(
+            out,
+            "Of {closed_loops} closed loops, {closed_loops_kept_up} get at least 95% of a direct call's throughput."
+        )?;
+    }
     if overloads.worlds == 0 {
         return Ok(());
     }
@@ -49,8 +56,8 @@ fn print(name: &str, summary: &Summary, out: &mut impl Write) -> io::Result<()> 
     writeln!(out, "\nThe second half of {} lasting overloads, at the median", overloads.worlds)?;
     writeln!(
         out,
-        "  calls refused     {:>6.1}%   worlds at 10% or less: {}",
-        median.refused, overloads.few_refused
+        "  calls a request   {:>7.2}   worlds at 1.3 or less: {}",
+        median.calls_per_request, overloads.few_calls
     )?;
     writeln!(
         out,

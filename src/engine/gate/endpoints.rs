@@ -1,14 +1,12 @@
 //! A breaker for each endpoint that has failed. It holds back retries only: first attempts always go, and so
 //! serve as its probes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::policy::admission::Applicant;
-use crate::policy::breaker::{Breaker, BreakerSettings, Pass, Signal};
+use crate::policy::admission::breaker::{Breaker, BreakerSettings, Pass, Signal};
+use crate::policy::admission::{Table, Ticket};
 use crate::policy::identity::Identity;
-use crate::policy::{MOST_SCOPES, SWEEP_INTERVAL};
 use crate::watched::Watched;
 
 struct EndpointCircuit {
@@ -20,10 +18,9 @@ struct EndpointCircuit {
 
 #[derive(Default)]
 pub struct EndpointCircuits {
-    endpoints: BTreeMap<u64, EndpointCircuit>,
+    endpoints: Table<EndpointCircuit>,
     /// When the latest call that was answered, on any endpoint, had been sent.
     answered: Option<Instant>,
-    swept: Option<Instant>,
 }
 
 impl EndpointCircuits {
@@ -43,20 +40,18 @@ impl EndpointCircuits {
         Some(Arc::clone(&self.endpoints.get(&endpoint)?.answered))
     }
 
-    pub fn record_send(&mut self, who: &Applicant, now: Instant) -> Option<Pass> {
+    pub fn record_send(&mut self, who: &Ticket, now: Instant) -> Option<Pass> {
         Some(self.endpoints.get_mut(&who.identity.endpoint)?.breaker.admit(who, now))
     }
 
     pub fn record_failure(&mut self, endpoint: u64, host: BreakerSettings, now: Instant) {
-        if self.endpoints.len() < MOST_SCOPES || self.endpoints.contains_key(&endpoint) {
-            let settings = BreakerSettings { failures: None, failure_rate: None, ..host };
-            let new = || EndpointCircuit {
-                breaker: Breaker::new(settings),
-                answered: Arc::default(),
-                last_failure: now,
-            };
-            self.endpoints.entry(endpoint).or_insert_with(new).last_failure = now;
-        }
+        let settings = BreakerSettings { failures: None, failure_rate: None, ..host };
+        let new = || EndpointCircuit {
+            breaker: Breaker::new(settings),
+            answered: Arc::default(),
+            last_failure: now,
+        };
+        self.endpoints.get_or_add(endpoint, new).into_iter().for_each(|endpoint| endpoint.last_failure = now);
     }
 
     pub fn record(
@@ -77,17 +72,14 @@ impl EndpointCircuits {
                 endpoint.answered.change(|latest| *latest = answered);
             }
         }
-        if !self.endpoints.is_empty() && self.swept.is_none_or(|swept| now >= swept + SWEEP_INTERVAL) {
-            self.swept = Some(now);
-            self.endpoints.retain(|_, endpoint| {
-                let settings = endpoint.breaker.settings();
-                let is_kept = now < endpoint.last_failure + settings.hold + settings.max_probe_interval;
-                // One that is forgotten counts as answered, so that no retry goes on waiting for it.
-                if !is_kept {
-                    endpoint.answered.change(|latest| *latest = Some(now));
-                }
-                is_kept
-            });
-        }
+        self.endpoints.sweep(now, |_, endpoint| {
+            let settings = endpoint.breaker.settings();
+            let is_kept = now < endpoint.last_failure + settings.hold + settings.max_probe_interval;
+            // One that is forgotten counts as answered, so that no retry goes on waiting for it.
+            if !is_kept {
+                endpoint.answered.change(|latest| *latest = Some(now));
+            }
+            is_kept
+        });
     }
 }

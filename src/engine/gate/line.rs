@@ -5,14 +5,20 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::ticket::{Answer, Blocker, Denial, Grant, Ticket};
+use crate::policy::admission::{Basis, Blocker, Denial, Grant, Ticket, Wait};
 use crate::policy::share::{Share, Turns};
 use crate::policy::{FOREVER, Named, Priority};
+
+pub type Admittance = Result<Grant, Denial>;
+/// With what the request last waited for.
+pub type Answer = (Blocker, Admittance);
 
 /// Sorts by priority, then by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaiterId {
     priority: Priority,
+    /// It is a retry that a guess holds, and those get the room that first attempts leave.
+    yields: bool,
     arrived: Instant,
     number: u64,
 }
@@ -26,12 +32,15 @@ pub struct Candidate {
 struct Waiter {
     candidate: Candidate,
     blocker: Blocker,
+    until: Instant,
     answer: oneshot::Sender<Answer>,
 }
 
+#[derive(Default)]
 struct Waiters {
-    /// It has not been empty since then.
-    since: Instant,
+    /// A caller has hung up in it. From then on, the one who came last is the likeliest to be there for the reply.
+    serves_newest_first: bool,
+    is_stopped: bool,
     callers: BTreeMap<Share, CallersPlaces>,
     turns: Turns,
     timer: Option<Instant>,
@@ -83,6 +92,8 @@ pub struct Line {
     waiters: BTreeMap<WaiterId, Waiter>,
     queues: BTreeMap<Blocker, Waiters>,
     timers: BTreeSet<(Instant, Blocker)>,
+    /// When each will have waited as long as it may.
+    deadlines: BTreeSet<(Instant, WaiterId)>,
     lanes: BTreeMap<usize, LaneShares>,
     joined: u64,
 }
@@ -103,7 +114,9 @@ impl Line {
     /// How many would be served before a new request: those of its own caller that are at least as urgent, and the turns
     /// that the other callers get meanwhile.
     pub fn ahead(&self, blocker: Blocker, newcomer: &Ticket) -> usize {
-        let Some(Waiters { callers, .. }) = self.queues.get(&blocker) else { return 0 };
+        let Some(Waiters { callers, serves_newest_first: false, .. }) = self.queues.get(&blocker) else {
+            return 0;
+        };
         let as_urgent =
             |own: &CallersPlaces| own.per_priority.iter().take(newcomer.priority as usize + 1).sum();
         let own = callers.get(&newcomer.share).map_or(0, as_urgent);
@@ -121,13 +134,13 @@ impl Line {
     /// The next to be served, of those that are at least so urgent. The callers take turns, and each one's most urgent
     /// request goes first: the oldest of those, or the newest.
     pub fn head(&self, blocker: Blocker, least_urgent: Priority) -> Option<(WaiterId, Candidate)> {
-        let Waiters { callers, turns, .. } = self.queues.get(&blocker)?;
+        let Waiters { callers, turns, serves_newest_first, .. } = self.queues.get(&blocker)?;
         let firsts =
             callers.iter().filter_map(|(share, own)| Some((*share, *own.places.first()?, &own.places)));
         let (_, mut head, places) = firsts
             .filter(|(_, first, _)| first.priority <= least_urgent)
             .min_by_key(|(share, first, _)| (turns.rank(*share), *first))?;
-        if blocker.serves_newest_first() {
+        if *serves_newest_first {
             head = *places.range(..WaiterId { arrived: head.arrived + FOREVER, ..head }).next_back()?;
         }
         Some((head, self.candidate(head)?))
@@ -141,22 +154,21 @@ impl Line {
         Some(self.waiters.get(&place)?.candidate)
     }
 
-    pub fn standing_since(&self, blocker: Blocker) -> Option<Instant> {
-        Some(self.queues.get(&blocker)?.since)
+    pub fn is_stopped(&self, blocker: Blocker) -> bool {
+        self.queues.get(&blocker).is_some_and(|queue| queue.is_stopped)
     }
 
-    pub fn join(
-        &mut self,
-        candidate: Candidate,
-        blocker: Blocker,
-        now: Instant,
-    ) -> (WaiterId, oneshot::Receiver<Answer>) {
+    pub fn join(&mut self, candidate: Candidate, wait: &Wait) -> (WaiterId, oneshot::Receiver<Answer>) {
         let Candidate { lane, ticket } = candidate;
         self.joined += 1;
-        let place = WaiterId { priority: ticket.priority, arrived: ticket.arrived, number: self.joined };
+        let yields = wait.obstacle.basis == Basis::Guess && !ticket.is_first_attempt();
+        let place =
+            WaiterId { priority: ticket.priority, yields, arrived: ticket.arrived, number: self.joined };
         let (answer, receiver) = oneshot::channel();
-        self.waiters.insert(place, Waiter { candidate, blocker, answer });
-        self.file(place, ticket.share, blocker, now);
+        self.waiters.insert(place, Waiter { candidate, blocker: wait.blocker, until: wait.until, answer });
+        self.deadlines.insert((wait.until, place));
+        self.file(place, ticket.share, wait.blocker);
+        self.await_change(wait);
         let shares = self.lanes.entry(lane).or_default();
         shares.count += 1;
         shares.callers.entry(ticket.share).or_default().insert(place);
@@ -165,19 +177,32 @@ impl Line {
         (place, receiver)
     }
 
-    pub fn refile(&mut self, place: WaiterId, blocker: Blocker, now: Instant) {
-        if let Some(waiter) = self.waiters.get_mut(&place) {
-            let before = std::mem::replace(&mut waiter.blocker, blocker);
-            let share = waiter.candidate.ticket.share;
+    pub fn refile(&mut self, place: WaiterId, wait: &Wait) {
+        let Some(waiter) = self.waiters.get_mut(&place) else { return };
+        self.deadlines.remove(&(std::mem::replace(&mut waiter.until, wait.until), place));
+        self.deadlines.insert((wait.until, place));
+        let (before, share) =
+            (std::mem::replace(&mut waiter.blocker, wait.blocker), waiter.candidate.ticket.share);
+        if before != wait.blocker {
             self.unfile(place, share, before);
-            self.file(place, share, blocker, now);
+            self.file(place, share, wait.blocker);
         }
+        self.await_change(wait);
     }
 
-    /// Takes a request out of the line and gives it the answer made from what it was waiting for.
-    pub fn answer(&mut self, place: WaiterId, answer: impl FnOnce(Blocker) -> Answer) {
+    pub fn hang_up(&mut self, place: WaiterId) {
+        if let Some(queue) = self.waiters.get(&place).and_then(|waiter| self.queues.get_mut(&waiter.blocker))
+        {
+            queue.serves_newest_first = true;
+        }
+        self.answer(place, Err(Denial::LINE_FULL));
+    }
+
+    /// Takes a request out of the line.
+    pub fn answer(&mut self, place: WaiterId, verdict: Admittance) {
         let Some(waiter) = self.waiters.remove(&place) else { return };
         self.unfile(place, waiter.candidate.ticket.share, waiter.blocker);
+        self.deadlines.remove(&(waiter.until, place));
         let Candidate { lane, ticket } = waiter.candidate;
         if let Some(shares) = self.lanes.get_mut(&lane) {
             shares.count -= 1;
@@ -185,12 +210,8 @@ impl Line {
             shares.tenants.change(ticket.identity.tenant, |members| members.remove(&place));
             shares.paths.change(path_key(&ticket), |members| members.remove(&place));
         }
-        let waited_for = Some(waiter.blocker);
-        let answer = answer(waiter.blocker)
-            .map(|grant| Grant { waited_for, ..grant })
-            .map_err(|denial| Denial { waited_for, ..denial });
         // A waiter leaves the line before it drops its receiver, so this cannot fail.
-        let _ = waiter.answer.send(answer);
+        let _ = waiter.answer.send((waiter.blocker, verdict));
     }
 
     /// Who should give way to `newcomer` in a full line: a caller with more than its share. Failing that, among
@@ -218,11 +239,10 @@ impl Line {
             .filter(|victim| victim.priority >= newcomer.priority && own.contains(victim))
     }
 
-    /// Has the queue looked at no later than `at`.
-    pub fn wake_by(&mut self, blocker: Blocker, at: Instant) {
-        if let Some(queue) =
-            self.queues.get_mut(&blocker).filter(|queue| queue.timer.is_none_or(|timer| at < timer))
-        {
+    fn await_change(&mut self, &Wait { blocker, obstacle, .. }: &Wait) {
+        let Some(queue) = self.queues.get_mut(&blocker) else { return };
+        queue.is_stopped = obstacle.spacing.is_none();
+        if let Some(at) = obstacle.look_again.filter(|at| queue.timer.is_none_or(|timer| *at < timer)) {
             if let Some(before) = queue.timer.replace(at) {
                 self.timers.remove(&(before, blocker));
             }
@@ -231,19 +251,27 @@ impl Line {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+        self.timers
+            .first()
+            .map(|(at, _)| *at)
+            .into_iter()
+            .chain(self.deadlines.first().map(|(at, _)| *at))
+            .min()
+    }
+
+    pub fn first_overdue(&self, now: Instant) -> Option<WaiterId> {
+        self.deadlines.first().filter(|(at, _)| *at <= now).map(|(_, place)| *place)
     }
 
     pub fn pop_due(&mut self, now: Instant) -> Option<Blocker> {
-        self.next_timer().filter(|at| *at <= now)?;
+        self.timers.first().filter(|(at, _)| *at <= now)?;
         let (_, blocker) = self.timers.pop_first()?;
         self.queues.get_mut(&blocker)?.timer = None;
         Some(blocker)
     }
 
-    fn file(&mut self, place: WaiterId, share: Share, blocker: Blocker, now: Instant) {
-        let new = || Waiters { since: now, callers: BTreeMap::new(), turns: Turns::default(), timer: None };
-        let own = self.queues.entry(blocker).or_insert_with(new).callers.entry(share).or_default();
+    fn file(&mut self, place: WaiterId, share: Share, blocker: Blocker) {
+        let own = self.queues.entry(blocker).or_default().callers.entry(share).or_default();
         own.places.insert(place);
         own.per_priority[place.priority as usize] += 1;
     }

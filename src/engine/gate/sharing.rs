@@ -1,15 +1,13 @@
 //! What a gate tells other instances and the store, and learns from them.
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::lane::Lane;
-use super::ticket::Blocker;
 use super::{Gate, now};
-use crate::policy::limiter::{Refusal, Scope};
+use crate::policy::admission::{Blocker, Limit, Scope};
 use crate::policy::seconds;
 
 pub type PauseOutbox = Arc<Listeners>;
@@ -57,19 +55,16 @@ pub struct PauseNotice {
 impl Gate {
     pub(super) fn publish(
         &self,
-        lane: &Lane,
+        upstream: &str,
         scope: Scope,
         fingerprint: u64,
-        wait: Option<Duration>,
+        wait: Duration,
         recheck: Option<Duration>,
-        now: Instant,
     ) {
-        let pause = lane.limiters.pause_left(scope.key, now);
-        let Some(wait) = pause.max(wait) else { return };
         let notice = || PauseNotice {
             host: self.host.clone(),
-            upstream: lane.upstream.clone(),
-            scope: if scope.is_stated { scope.key } else { fingerprint },
+            upstream: upstream.to_owned(),
+            scope: if scope.is_stated { scope.id } else { fingerprint },
             fingerprint,
             seconds: wait.as_secs_f64(),
             recheck_seconds: recheck.filter(|_| scope.is_stated).map(|recheck| recheck.as_secs_f64()),
@@ -81,20 +76,27 @@ impl Gate {
         }
     }
 
-    pub(super) fn publish_lift(&self, lane: &Lane, Scope { key: scope, .. }: Scope) {
+    pub(super) fn publish_lift(&self, upstream: &str, Scope { id: scope, .. }: Scope) {
         self.outbox.tell_store(|| PauseChange::Lifted {
-            upstream: lane.upstream.clone(),
+            upstream: upstream.to_owned(),
             host: self.host.clone(),
             scope,
         });
     }
 
     pub fn adopt(self: &Arc<Self>, notice: &PauseNotice) {
-        let refusal = Refusal::named(seconds(notice.seconds), notice.recheck_seconds.map(seconds));
+        let scope = Scope { id: notice.scope, is_stated: notice.scope != notice.fingerprint };
+        let (until, recheck) = (now() + seconds(notice.seconds), notice.recheck_seconds.map(seconds));
         self.change(|state| {
-            if let Some(lane) = state.lanes.iter().position(|lane| lane.upstream == notice.upstream) {
-                state.lanes[lane].limiters.adopt(notice.scope, notice.fingerprint, &refusal, now());
-                state.review(Blocker::Limiter(lane, notice.scope), now());
+            if let Some(lane) = state.lane_of(&notice.upstream) {
+                state.admission.lanes[lane].scopes.name_wait(
+                    scope,
+                    notice.fingerprint,
+                    until,
+                    recheck,
+                    now(),
+                );
+                state.admission.changed.insert(Blocker { limit: Limit::NamedWait, lane, owner: scope.id });
             }
         });
     }
@@ -102,8 +104,8 @@ impl Gate {
     /// `sharers` counts the live instances that have an upstream.
     pub fn divide_rates(self: &Arc<Self>, sharers: impl Fn(&str) -> u32) {
         self.change(|state| {
-            for lane in &mut state.lanes {
-                lane.divide_rate(sharers(&lane.upstream), now());
+            for (lane, records) in state.admission.lanes.iter_mut().zip(&state.records) {
+                lane.divide_rate(sharers(&records.upstream), now());
             }
         });
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::policy::MOST_SCOPES;
-use crate::policy::breaker::{CircuitState, OutageStatus};
+use crate::policy::admission::breaker::{CircuitState, OutageStatus};
 
 #[derive(Clone)]
 pub struct GateStatus {

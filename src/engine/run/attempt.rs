@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use super::Run;
 use crate::auth::Token;
 use crate::engine::exchange::{Additions, TimeLimits};
-use crate::engine::gate::{CallReport, Permit};
+use crate::engine::gate::Permit;
 use crate::engine::observer::Event;
 use crate::engine::reply::{Reply, ReplyBody};
 use crate::engine::{Attempt, Journal, classify};
 use crate::policy::Outcome;
-use crate::policy::budget::Price;
+use crate::policy::admission::CallReport;
 use crate::policy::class::{Circumstances, Class, Verdict};
 use crate::policy::request::{AttemptResult, Purpose, Step};
 use crate::telemetry::AttemptKind;
@@ -23,7 +23,7 @@ use crate::transport::{Cause, Failure, Transport};
 impl<T: Transport, J: Journal> Run<'_, T, J> {
     pub(super) async fn attempt(
         &mut self,
-        permit: Box<Permit>,
+        mut permit: Box<Permit>,
         token: Option<Arc<Token>>,
         started: Instant,
     ) -> Step {
@@ -56,6 +56,7 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
         };
         let (key, sent) = (self.state.progress().generated_key.as_ref(), Instant::now());
         let limits = TimeLimits { sent, reply_timeout, deadline: self.deadline() };
+        permit.record_departure(sent.into_std());
         let signed_at = token.as_ref().map(|_| target.signing_time(engine.wall_time()));
         let (result, upload_time) = match connection {
             Ok(connection) => {
@@ -94,6 +95,7 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
             class: Some(verdict.class),
             error: error.map(str::to_owned),
         });
+        self.was_throttled = matches!(report, CallReport::Throttled { .. });
         let attempt = AttemptResult {
             verdict,
             started: started.into_std(),
@@ -102,11 +104,7 @@ impl<T: Transport, J: Journal> Run<'_, T, J> {
             is_broken_success: self.broken_success.is_some(),
             has_stale_credentials,
             is_replayable: call.payload.can_be_sent(),
-            // After a 429 the limiter protects the upstream, so only other retries cost credit.
-            retry_price: match verdict.class {
-                Class::Transient => target.gate.price_of_retry(self.key.identity.endpoint),
-                _ => Price::Free,
-            },
+            can_pay_for_retry: verdict.class.is_retryable() && target.gate.can_pay_for_retry(&self.ticket()),
         };
         self.state.on_attempt_ended(attempt, now, &mut *engine.rng.borrow_mut())
     }

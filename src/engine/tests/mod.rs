@@ -4,6 +4,7 @@ mod admission;
 mod allowances;
 mod callers;
 mod connections;
+mod facts;
 mod fallback;
 mod hosts;
 mod outages;

@@ -18,20 +18,20 @@ struct Answer {
     time_at_gate: Duration,
     latency: Duration,
     is_replayable: bool,
-    retry_price: Price,
+    can_pay_for_retry: bool,
     finding: Finding,
 }
 
 fn answers() -> impl Strategy<Value = Answer> {
     let status = prop_oneof![2 => Just(429_u16), 3 => Just(503), 2 => Just(500), 1 => 100_u16..600];
     let wait = proptest::option::weighted(0.4, millis(8_000));
-    let price = prop_oneof![8 => Just(Price::Credit), 1 => Just(Price::Free), 1 => Just(Price::Refused)];
+    let price = proptest::bool::weighted(0.9);
     let finding =
         prop_oneof![4 => Just(Finding::Absent), 1 => Just(Finding::Found), 1 => Just(Finding::Unclear)];
     (status, wait, millis(2_000), millis(2_000), prop::bool::weighted(0.95), price, finding).prop_map(
-        |(status, wait, time_at_gate, latency, is_replayable, retry_price, finding)| {
+        |(status, wait, time_at_gate, latency, is_replayable, can_pay_for_retry, finding)| {
             let verdict = Verdict::of_status(status.try_into().unwrap(), wait);
-            Answer { verdict, time_at_gate, latency, is_replayable, retry_price, finding }
+            Answer { verdict, time_at_gate, latency, is_replayable, can_pay_for_retry, finding }
         },
     )
 }
@@ -71,7 +71,7 @@ fn play(rules: RetryRules, max_attempts: u32, max_wait: Duration, answers: &[Ans
                 }
                 assert!(time >= not_before && sent < max_attempts as usize);
                 if let Some(previous) = sent.checked_sub(1).map(|previous| &answers[previous]) {
-                    assert!(previous.is_replayable && previous.retry_price != Price::Refused);
+                    assert!(previous.is_replayable && previous.can_pay_for_retry);
                     met.push(if previous.verdict.wait.is_some() {
                         "a retry after a named wait"
                     } else {
@@ -95,7 +95,7 @@ fn play(rules: RetryRules, max_attempts: u32, max_wait: Duration, answers: &[Ans
                     is_upstream_failure: true,
                     is_broken_success: false,
                     is_replayable: answer.is_replayable,
-                    retry_price: answer.retry_price,
+                    can_pay_for_retry: answer.can_pay_for_retry,
                 };
                 if answer.verdict.maybe_processed {
                     (first_doubt, open_doubt) = (first_doubt.or(Some(time)), Some(time + answer.latency));

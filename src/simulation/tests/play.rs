@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::plan::{LONGEST_WAIT, PATHS, Plan, Request, Restart, TENANTS, call};
 use crate::config::Mode;
 use crate::engine::Overrides;
-use crate::policy::breaker::CircuitState;
+use crate::policy::admission::breaker::CircuitState;
 use crate::queue::{DeliveryOptions, Summary};
 use crate::simulation::clock::{Clock, on_virtual_clock};
 use crate::simulation::instance::{Ended, Instance};

@@ -6,8 +6,10 @@ use super::plan::{Plan, UPSTREAMS};
 use super::play::{IdleGate, Log};
 use crate::config::{Mode, OnStuck, Policy};
 use crate::policy::Outcome;
+use crate::policy::admission::{DenialReason, Limit};
 use crate::queue::Status;
 use crate::simulation::clock::Clock;
+use crate::simulation::instance::Ended;
 use crate::simulation::recorder::CallSummary;
 use crate::simulation::tag::CallKind;
 
@@ -18,6 +20,7 @@ pub fn check_all(plan: &Plan, log: &Log) {
     no_unsafe_write_is_carried_out_twice(plan, log);
     nothing_accepted_is_lost(log);
     no_retry_comes_before_its_retry_after(log);
+    only_a_fact_refuses_a_request_without_an_attempt(plan, log);
     callers_stay_within_attempts_and_deadlines(plan, log);
     deliveries_stay_within_runs_and_age(plan, log);
     an_order_keys_requests_go_one_at_a_time_and_in_order(plan, log);
@@ -82,6 +85,37 @@ fn no_retry_comes_before_its_retry_after(log: &Log) {
             next.is_none_or(|next| next.at >= told.ended + wait),
             "retried early: {told:?}, then {next:?}"
         );
+    }
+}
+
+/// The fact that the error names must be in the configuration, or in what the upstream did.
+fn only_a_fact_refuses_a_request_without_an_attempt(plan: &Plan, log: &Log) {
+    let gate = &plan.config.upstreams[0].gate;
+    for (number, caller) in log.callers.iter().filter(|(_, caller)| caller.ended.attempts == 0) {
+        let (left, Ended { outcome, refusal, .. }) = (caller.began + caller.took, caller.ended);
+        let earlier = || log.calls.iter().filter(move |call| call.host == 0 && call.ended <= left);
+        let status = |call: &CallSummary| call.heard.map(|(status, _)| status.as_u16());
+        let refusals = earlier().filter(|call| status(call) == Some(429));
+        let failures =
+            earlier().filter(|call| status(call).is_none_or(|status| status == 408 || status >= 500)).count();
+        let names = |limit: Limit| refusal == Some(DenialReason::CannotWait(limit.cause()));
+        let is_founded = match refusal {
+            None => matches!(outcome, Outcome::Queued | Outcome::Rejected),
+            Some(DenialReason::LineFull) => gate.limits.waiting as usize <= plan.requests.len(),
+            Some(DenialReason::Optional) => failures + refusals.count() > 0,
+            _ if names(Limit::Configured) => gate.limits.rate.is_some(),
+            _ if names(Limit::Concurrency) => gate.limits.concurrency as usize <= plan.requests.len(),
+            _ if names(Limit::NamedWait) => refusals
+                .filter_map(|call| Some(call.ended + call.heard?.1?))
+                .any(|until| until > caller.began),
+            _ if names(Limit::BetweenPauses) => refusals.filter_map(|call| call.heard?.1).count() >= 2,
+            _ if names(Limit::Refusals) => refusals.count() >= 5,
+            _ if names(Limit::Circuit) => {
+                failures >= gate.circuit.breaker.failures.map_or(10, |most| most.min(10) as usize)
+            }
+            _ => false,
+        };
+        assert!(is_founded, "{number} was refused on no fact: {caller:?}");
     }
 }
 

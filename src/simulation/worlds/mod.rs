@@ -10,6 +10,8 @@ use std::thread;
 
 use anyhow::{Context, anyhow};
 
+#[cfg(test)]
+pub use draw::Family;
 pub use draw::World;
 pub use score::{Comparison, Score};
 pub use summary::Summary;

@@ -55,7 +55,7 @@ impl Comparison {
 }
 
 #[derive(Default)]
-struct Log {
+struct WorldRecord {
     calls: Vec<CallSummary>,
     visits: Vec<RequestSummary>,
     /// For each group that sends copies of one request: until when the upstream has told it to wait.
@@ -64,7 +64,7 @@ struct Log {
     told: Vec<u64>,
 }
 
-impl Recorder for Log {
+impl Recorder for WorldRecord {
     fn record_call(&mut self, seen: CallSummary) {
         if let (Some(group), Some((StatusCode::TOO_MANY_REQUESTS, Some(wait)))) = (seen.group, seen.heard) {
             self.told_until[group] = self.told_until[group].map(|until| until.max(seen.ended + wait));
@@ -87,7 +87,7 @@ pub fn compare(config: &Config, upstream: Option<&str>, seed: u64) -> anyhow::Re
     let play = |baseline| {
         let groups = scenario.traffic.groups.iter();
         let told_until = groups.map(|group| group.send_copies().then_some(Duration::ZERO)).collect();
-        simulation.record(baseline, seed, Log { told_until, ..Log::default() })
+        simulation.record(baseline, seed, WorldRecord { told_until, ..WorldRecord::default() })
     };
     let (mut retryd, end) = (play(None)?, scenario.traffic.duration);
     retryd.told.sort_unstable();
@@ -101,7 +101,7 @@ pub fn compare(config: &Config, upstream: Option<&str>, seed: u64) -> anyhow::Re
     })
 }
 
-impl Log {
+impl WorldRecord {
     /// retryd must hold back the copies of a request that was told to wait, so no score counts those.
     fn score(&self, told: &[u64], end: Duration) -> Score {
         let counted = self.visits.iter().filter(|visit| told.binary_search(&visit.number).is_err());

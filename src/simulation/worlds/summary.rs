@@ -15,6 +15,9 @@ pub struct Summary<'a> {
     pub behind_by_10: usize,
     pub families: Vec<FamilyMeans>,
     pub overloads: Overloads,
+    /// Of the worlds with a closed loop: how many there are, and how many kept 95% of a direct call's throughput.
+    pub closed_loops: usize,
+    pub closed_loops_kept_up: usize,
     pub worst: Vec<&'a Comparison>,
     pub worlds: &'a [Comparison],
 }
@@ -33,8 +36,8 @@ pub struct FamilyMeans {
 pub struct Overloads {
     pub worlds: usize,
     pub median: Overload,
-    /// Worlds with at most 10% of calls refused, with 90% of the limit used, and with a median wait of 5 s at most.
-    pub few_refused: usize,
+    /// Worlds with at most 1.3 calls a request, with 90% of the limit used, and with a median wait of 5 s at most.
+    pub few_calls: usize,
     pub well_used: usize,
     pub short_wait: usize,
 }
@@ -45,7 +48,12 @@ impl<'a> Summary<'a> {
         let mut worst: Vec<_> = worlds.iter().collect();
         worst.sort_by(|a, b| a.lead().total_cmp(&b.lead()));
         worst.truncate(WORST_SHOWN);
+        let closed = worlds.iter().filter(|world| world.family == Family::ClosedLoop);
         Self {
+            closed_loops: closed.clone().count(),
+            closed_loops_kept_up: closed
+                .filter(|world| world.retryd.completed * 100 >= world.direct.completed * 95)
+                .count(),
             behind_by_2: behind_by(2.0),
             behind_by_10: behind_by(10.0),
             families: Family::ALL.iter().filter_map(|family| FamilyMeans::of(*family, worlds)).collect(),
@@ -92,7 +100,7 @@ impl Overloads {
                 wait_if_served: median(|overload| overload.wait_if_served),
                 wait_if_refused: median(|overload| overload.wait_if_refused),
             },
-            few_refused: count(|overload| overload.refused <= 10.0),
+            few_calls: count(|overload| overload.calls_per_request <= 1.3),
             well_used: count(|overload| overload.used >= 90.0),
             short_wait: count(|overload| overload.wait_if_served <= 5.0),
         }

@@ -28,14 +28,14 @@ pub(super) enum Selector {
     Index(i64),
     Wildcard,
     Slice { start: Option<i64>, end: Option<i64>, step: i64 },
-    Filter(Filter),
+    Predicate(Predicate),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Filter {
-    Or(Vec<Filter>),
-    And(Vec<Filter>),
-    Not(Box<Filter>),
+pub(super) enum Predicate {
+    Or(Vec<Predicate>),
+    And(Vec<Predicate>),
+    Not(Box<Predicate>),
     Exists(Query),
     /// Holds if the two stand in one of these orders.
     Compare(Operand, &'static [Ordering], Operand),
@@ -73,7 +73,7 @@ impl JsonPath {
     /// Shows each value to `stops`, and is true as soon as that is.
     pub fn any<'a>(&self, root: Json<'a>, mut stops: impl FnMut(Json<'a>) -> bool) -> bool {
         let known = self.rooted.iter().map(|_| OnceCell::new()).collect();
-        Search { path: self, root, known }.visit(&self.segments, root, &mut stops)
+        Evaluation { path: self, root, known }.visit(&self.segments, root, &mut stops)
     }
 
     pub fn first<'a>(&self, root: Json<'a>) -> Option<Json<'a>> {
@@ -104,7 +104,7 @@ impl JsonPath {
 /// How many values a query found, and the last of them.
 type Found<'a> = (usize, Option<Json<'a>>);
 
-struct Search<'p, 'a> {
+struct Evaluation<'p, 'a> {
     path: &'p JsonPath,
     root: Json<'a>,
     /// Or a filter would read the whole body again for each value that it tests.
@@ -121,7 +121,7 @@ enum Term<'a> {
     Other(Cow<'a, str>, Option<usize>),
 }
 
-impl<'a> Search<'_, 'a> {
+impl<'a> Evaluation<'_, 'a> {
     fn visit(&self, segments: &[Segment], node: Json<'a>, stops: &mut dyn FnMut(Json<'a>) -> bool) -> bool {
         let Some((segment, rest)) = segments.split_first() else { return stops(node) };
         let mut onward = |child| self.visit(rest, child, stops);
@@ -136,7 +136,9 @@ impl<'a> Search<'_, 'a> {
         match *selector {
             Selector::Name(ref name) => node.member(name).is_some_and(stops),
             Selector::Wildcard => children.any(stops),
-            Selector::Filter(ref filter) => children.any(|child| self.holds(filter, child) && stops(child)),
+            Selector::Predicate(ref filter) => {
+                children.any(|child| self.holds(filter, child) && stops(child))
+            }
             Selector::Index(_) | Selector::Slice { .. } if !node.is_list() => false,
             Selector::Index(index) => {
                 usize::try_from(place(index)).ok().and_then(|index| children.nth(index)).is_some_and(stops)
@@ -159,16 +161,16 @@ impl<'a> Search<'_, 'a> {
         }
     }
 
-    fn holds(&self, filter: &Filter, node: Json<'a>) -> bool {
+    fn holds(&self, filter: &Predicate, node: Json<'a>) -> bool {
         match filter {
-            Filter::Or(filters) => filters.iter().any(|filter| self.holds(filter, node)),
-            Filter::And(filters) => filters.iter().all(|filter| self.holds(filter, node)),
-            Filter::Not(filter) => !self.holds(filter, node),
-            Filter::Exists(query) => self.find(query, node).0 > 0,
-            Filter::Matches(operand, Pattern(pattern)) => {
+            Predicate::Or(filters) => filters.iter().any(|filter| self.holds(filter, node)),
+            Predicate::And(filters) => filters.iter().all(|filter| self.holds(filter, node)),
+            Predicate::Not(filter) => !self.holds(filter, node),
+            Predicate::Exists(query) => self.find(query, node).0 > 0,
+            Predicate::Matches(operand, Pattern(pattern)) => {
                 matches!(self.term(operand, node), Term::Text(text) if pattern.is_match(&text))
             }
-            Filter::Compare(left, orders, right) => {
+            Predicate::Compare(left, orders, right) => {
                 let order = match (self.term(left, node), self.term(right, node)) {
                     (Term::Number(left), Term::Number(right)) => left.partial_cmp(&right),
                     (Term::Text(left), Term::Text(right)) => Some(left.cmp(&right)),

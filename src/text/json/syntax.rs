@@ -5,7 +5,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 use regex::Regex;
 use serde_json::Value;
 
-use super::path::{Filter, JsonPath, Operand, Pattern, Query, Segment, Selector};
+use super::path::{JsonPath, Operand, Pattern, Predicate, Query, Segment, Selector};
 
 /// Reading a path and following it both recurse.
 const MOST_BRACKETS: usize = 12;
@@ -101,7 +101,7 @@ impl<'a> Parser<'a> {
         if self.take("*") {
             return Ok(Selector::Wildcard);
         } else if self.take("?") {
-            return self.filter().map(Selector::Filter);
+            return self.filter().map(Selector::Predicate);
         } else if let Some(name) = self.string()? {
             return Ok(Selector::Name(name));
         }
@@ -148,12 +148,12 @@ impl<'a> Parser<'a> {
         serde_json::from_str(&format!("\"{json}\"")).map_err(|_| "a string with JSON's escapes")
     }
 
-    fn filter(&mut self) -> Parsed<Filter> {
-        self.list("||", |parser| parser.list("&&", Self::test).map(Filter::And)).map(Filter::Or)
+    fn filter(&mut self) -> Parsed<Predicate> {
+        self.list("||", |parser| parser.list("&&", Self::test).map(Predicate::And)).map(Predicate::Or)
     }
 
-    fn test(&mut self) -> Parsed<Filter> {
-        let negate = |filter, negates| if negates { Filter::Not(Box::new(filter)) } else { filter };
+    fn test(&mut self) -> Parsed<Predicate> {
+        let negate = |filter, negates| if negates { Predicate::Not(Box::new(filter)) } else { filter };
         let is_negated = self.take("!");
         let is_whole = self.take("match(");
         let filter = if is_whole || self.take("search(") {
@@ -162,7 +162,7 @@ impl<'a> Parser<'a> {
             let pattern = self.string()?.ok_or("a pattern in quotes")?;
             let pattern = Regex::new(&if is_whole { format!("^(?:{pattern})$") } else { pattern });
             self.expect(")")?;
-            Filter::Matches(text, Pattern(pattern.map_err(|_| "a regular expression")?))
+            Predicate::Matches(text, Pattern(pattern.map_err(|_| "a regular expression")?))
         } else if self.take("(") {
             let inner = self.filter()?;
             self.expect(")")?;
@@ -172,9 +172,9 @@ impl<'a> Parser<'a> {
             {
                 (left, Some((sign, orders))) => {
                     let (left, right) = (self.singular(left)?, self.operand()?);
-                    negate(Filter::Compare(left, orders, self.singular(right)?), sign == "!=")
+                    negate(Predicate::Compare(left, orders, self.singular(right)?), sign == "!=")
                 }
-                (Operand::Value(query), None) => Filter::Exists(query),
+                (Operand::Value(query), None) => Predicate::Exists(query),
                 (_, None) => return Err("a comparison"),
             }
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::filter::Filter;
+use super::filter::FilterArgs;
 use crate::cli::client::api::{AdminClient, Parameters};
 use crate::cli::client::output::{print_json, print_line, print_note};
 use crate::cli::client::{CommandError, Options};
@@ -29,7 +29,7 @@ pub struct Args {
     if_snapshot: Option<String>,
 
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 
     #[command(flatten)]
     options: Options,

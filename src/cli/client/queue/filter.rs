@@ -12,7 +12,7 @@ use crate::queue::Status;
 // An empty value is refused: from an unset shell variable, it would widen an action.
 #[derive(clap::Args)]
 #[group(id = "filter")]
-pub struct Filter {
+pub struct FilterArgs {
     /// Only those with this status
     #[arg(long, value_parser = names::<Status>())]
     status: Option<String>,
@@ -54,7 +54,7 @@ pub struct Filter {
     search: Option<String>,
 }
 
-impl Filter {
+impl FilterArgs {
     /// Fails if it names an upstream or a batch that retryd does not know, which would only match nothing.
     pub fn check_names(&self, api: &AdminClient) -> anyhow::Result<()> {
         if let Some(batch) = &self.batch {

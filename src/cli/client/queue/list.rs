@@ -2,7 +2,7 @@
 
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 
-use super::filter::Filter;
+use super::filter::FilterArgs;
 use crate::cli::client::Options;
 use crate::cli::client::api::{AdminClient, Parameters};
 use crate::cli::client::output::{Column, cell, percent, print_json, print_note, print_table, time};
@@ -40,7 +40,7 @@ const BATCHES: &[Column] = &[
 #[derive(clap::Args)]
 pub struct Deliveries {
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 
     #[command(flatten)]
     paging: Paging,

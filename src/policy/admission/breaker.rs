@@ -8,17 +8,15 @@ use std::time::{Duration, Instant};
 
 use strum::{IntoStaticStr, VariantArray};
 
-use super::admission::{Admission, Applicant, Wait};
-use super::identity::Identity;
+use super::LONGEST_WINDOW;
+use super::bucket::{Bucket, DOUBLING};
+use super::obstacle::{Basis, Obstacle};
+use super::ticket::{CallReport, Ticket};
+use crate::policy::identity::Identity;
 use evidence::Evidence;
-pub use evidence::SHORTEST_RUN;
+pub use evidence::{SHORTEST_BARRED_RUN, SHORTEST_RUN};
 use outage::Outage;
 pub use outage::OutageStatus;
-
-/// A recovery starts with this many calls, as TCP starts with ten segments (RFC 6928).
-const RAMP_START: f64 = 10.0;
-/// The total then doubles this often, so a full line of 10,000 is out in a second.
-const RAMP_DOUBLING: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BreakerSettings {
@@ -58,23 +56,34 @@ pub struct Pass {
 pub enum Signal {
     Answered,
     Failed,
+    /// It was refused with a wait that is longer than the hold, so no probe need confirm a run of these.
+    Barred,
     /// The caller left while the attempt, which had this timeout, was under way.
     Abandoned(Duration),
     Nothing,
 }
 
-#[derive(Debug)]
-struct Ramp {
-    started: Instant,
-    sent: f64,
-    last_held: Instant,
+impl Signal {
+    /// What a call shows of its host.
+    pub fn of(report: CallReport, timeout: Duration) -> Self {
+        match report {
+            CallReport::Success | CallReport::Answered | CallReport::Throttled { .. } => Self::Answered,
+            CallReport::Failed { .. } => Self::Failed,
+            CallReport::Abandoned => Self::Abandoned(timeout),
+            CallReport::Nothing => Self::Nothing,
+        }
+    }
 }
 
 #[derive(Debug)]
 enum Phase {
     Closed,
     Open(Outage),
-    Recovering(Ramp),
+    /// Those who were held leave by a slow start.
+    Recovering {
+        bucket: Bucket,
+        last_held: Instant,
+    },
 }
 
 #[derive(Debug)]
@@ -82,13 +91,20 @@ pub struct Breaker {
     settings: BreakerSettings,
     phase: Phase,
     evidence: Evidence,
+    last_recovery: Option<Instant>,
     /// How often it has closed, opened and begun to recover.
     entries: [u64; 3],
 }
 
 impl Breaker {
     pub fn new(settings: BreakerSettings) -> Self {
-        Self { settings, phase: Phase::Closed, evidence: Evidence::default(), entries: [0; 3] }
+        Self {
+            settings,
+            phase: Phase::Closed,
+            evidence: Evidence::default(),
+            last_recovery: None,
+            entries: [0; 3],
+        }
     }
 
     pub fn settings(&self) -> BreakerSettings {
@@ -104,7 +120,7 @@ impl Breaker {
 
     /// Closes it, and disregards the calls that are under way.
     pub fn reset(&mut self) {
-        if !matches!(self.phase, Phase::Closed) {
+        if !self.is_closed() {
             self.enter(Phase::Closed);
         }
         self.evidence.start_over();
@@ -112,6 +128,10 @@ impl Breaker {
 
     pub fn times_entered(&self, state: CircuitState) -> u64 {
         self.entries[state as usize]
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
     }
 
     pub fn is_open(&self) -> bool {
@@ -128,45 +148,42 @@ impl Breaker {
         match &self.phase {
             Phase::Closed => CircuitState::Closed,
             Phase::Open(outage) if !outage.is_probing(now) => CircuitState::Open,
-            Phase::Open(_) | Phase::Recovering(_) => CircuitState::HalfOpen,
+            Phase::Open(_) | Phase::Recovering { .. } => CircuitState::HalfOpen,
         }
     }
 
     /// `latency` is how long a good reply usually takes.
-    pub fn check(&mut self, who: &Applicant, latency: impl Fn() -> Duration, now: Instant) -> Admission {
+    pub fn obstacle(&mut self, who: &Ticket, latency: Duration, now: Instant) -> Option<Obstacle> {
         self.finish_recovery(now);
         if matches!(&self.phase, Phase::Open(outage) if outage.is_outlasted(&self.settings, now)) {
             self.recover(now);
         }
         match &mut self.phase {
-            Phase::Closed => Admission::Go,
-            Phase::Open(outage) => outage.check(who, &self.settings, latency(), now),
-            Phase::Recovering(ramp) => {
-                let due =
-                    ramp.started + RAMP_DOUBLING.mul_f64(((ramp.sent + 1.0) / RAMP_START).log2().max(0.0));
-                if due <= now {
-                    return Admission::Go;
-                }
-                ramp.last_held = due;
-                Admission::Wait(Wait { is_guess: true, ..Wait::for_turn(due, Duration::ZERO) })
+            Phase::Open(outage) => outage.obstacle(who, &self.settings, latency, now),
+            Phase::Recovering { bucket, last_held } if who.arrived <= bucket.not_before => {
+                Obstacle::unless_in(bucket, 1.0, Basis::Guess, now)
+                    .inspect(|obstacle| *last_held = obstacle.opens)
             }
+            _ => None,
         }
     }
 
-    /// Records that a call is being sent, whether or not [`Self::check`] let it go.
-    pub fn admit(&mut self, who: &Applicant, now: Instant) -> Pass {
-        let mut pass = self.evidence.record_send(who.is_first_attempt, now);
+    /// Records that a call is being sent, whether or not [`Self::obstacle`] let it go.
+    pub fn admit(&mut self, who: &Ticket, now: Instant) -> Pass {
+        let mut pass = self.evidence.record_send(who.is_first_attempt(), now);
         match &mut self.phase {
-            Phase::Closed => {}
             Phase::Open(outage) => {
                 pass.is_probe = outage.admit(&who.identity, pass.call, &self.settings, now)
             }
-            Phase::Recovering(ramp) => ramp.sent += 1.0,
+            Phase::Recovering { bucket, .. } if who.arrived <= bucket.not_before => {
+                bucket.take(1.0, now);
+            }
+            _ => {}
         }
         pass
     }
 
-    /// True if waiting requests may now get another answer from [`Self::check`].
+    /// True if waiting requests may now get another answer from [`Self::obstacle`].
     pub fn record(&mut self, pass: Pass, who: &Identity, signal: Signal, now: Instant) -> bool {
         if !self.settings.enabled {
             return false;
@@ -180,7 +197,9 @@ impl Breaker {
             }
             (Phase::Open(outage), _) => outage.record_probe(pass, signal, now),
             (_, Some(trip)) => {
-                self.enter(Phase::Open(Outage::new(trip, &self.settings, now)));
+                let is_flapping =
+                    !trip.binds && self.last_recovery.is_some_and(|then| now < then + LONGEST_WINDOW);
+                self.enter(Phase::Open(Outage::new(trip, is_flapping, &self.settings, now)));
                 true
             }
             (_, None) => false,
@@ -189,11 +208,12 @@ impl Breaker {
 
     fn recover(&mut self, now: Instant) {
         self.evidence.start_over();
-        self.enter(Phase::Recovering(Ramp { started: now, sent: 0.0, last_held: now }));
+        self.last_recovery = Some(now);
+        self.enter(Phase::Recovering { bucket: Bucket::stopped_until(now), last_held: now });
     }
 
     fn finish_recovery(&mut self, now: Instant) {
-        if matches!(&self.phase, Phase::Recovering(ramp) if now >= ramp.last_held + RAMP_DOUBLING) {
+        if matches!(&self.phase, Phase::Recovering { last_held, .. } if now >= *last_held + DOUBLING) {
             self.enter(Phase::Closed);
         }
     }
@@ -202,7 +222,7 @@ impl Breaker {
         let state = match phase {
             Phase::Closed => CircuitState::Closed,
             Phase::Open(_) => CircuitState::Open,
-            Phase::Recovering(_) => CircuitState::HalfOpen,
+            Phase::Recovering { .. } => CircuitState::HalfOpen,
         };
         self.entries[state as usize] += 1;
         self.phase = phase;

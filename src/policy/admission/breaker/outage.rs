@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::evidence::{SHORTEST_RUN, Suspects, Trip};
+use super::evidence::{SHORTEST_BARRED_RUN, SHORTEST_RUN, Suspects, Trip};
 use super::{BreakerSettings, Pass, Signal};
-use crate::policy::admission::{Admission, Applicant, Wait};
+use crate::policy::admission::obstacle::{Basis, Obstacle};
+use crate::policy::admission::ticket::Ticket;
 use crate::policy::identity::Identity;
 
 /// How long an unanswered probe keeps the next one back: time for one lost SYN to be sent again (RFC 6298).
@@ -39,6 +40,12 @@ pub struct Outage {
     since: Instant,
     after_call: u64,
     binds: bool,
+    /// Until so many different requests have failed, one that is unlike them goes at once.
+    most_suspects: u32,
+    /// Another has only just ended, so the host will probably be back again.
+    is_flapping: bool,
+    /// How long the failures had lasted when it opened.
+    lasted: Duration,
     suspects: Suspects,
     probe: Option<Probe>,
     /// The first probe that left after the hold. Its failure confirms the outage.
@@ -49,15 +56,19 @@ pub struct Outage {
 }
 
 impl Outage {
-    pub fn new(Trip { after_call, binds, suspects }: Trip, settings: &BreakerSettings, now: Instant) -> Self {
+    pub fn new(trip: Trip, is_flapping: bool, settings: &BreakerSettings, now: Instant) -> Self {
+        let Trip { after_call, binds, is_barred, lasted, suspects } = trip;
         Self {
             since: now,
             after_call,
             binds,
+            most_suspects: if is_barred { SHORTEST_BARRED_RUN } else { SHORTEST_RUN },
+            is_flapping,
+            lasted,
             suspects,
             probe: None,
             deciding_probe: None,
-            is_confirmed: settings.hold.is_zero(),
+            is_confirmed: is_barred || settings.hold.is_zero(),
             last_failure: now,
             another_sender_was_refused: false,
         }
@@ -87,16 +98,16 @@ impl Outage {
         }
     }
 
-    pub fn check(
+    pub fn obstacle(
         &mut self,
-        who: &Applicant,
+        who: &Ticket,
         settings: &BreakerSettings,
         latency: Duration,
         now: Instant,
-    ) -> Admission {
+    ) -> Option<Obstacle> {
         let next_probe = self.next_probe_by(&who.identity, settings, now);
         if next_probe <= now {
-            return Admission::Go;
+            return None;
         }
         // Slow failures make slow probes. A wait for one costs a caller no more than its own failure would.
         let failure_time = Some(self.suspects.slowest_failure).filter(|time| *time < settings.hold);
@@ -114,19 +125,25 @@ impl Outage {
             true => under_way
                 .filter(|_| !self.binds && who.arrived > self.last_failure)
                 .map(|probe| probe.sent + probe_time)
-                .filter(|answer_due| now < *answer_due),
+                .filter(|answer_due| now < *answer_due)
+                .or_else(|| {
+                    let is_soon = self.is_flapping && next_probe <= now + settings.probe_interval;
+                    let has_verdict = who.arrived <= self.last_probe()
+                        && under_way.is_none_or(|probe| now >= probe.sent + probe_time);
+                    (is_soon && !has_verdict).then_some(next_probe)
+                }),
         };
         if look_again.is_none() {
             self.another_sender_was_refused |=
                 self.probe.is_none_or(|probe| probe.sender != sender(&who.identity));
-            return Admission::Refuse { retry_at: next_probe };
+            return Some(Obstacle::stop(Basis::Lasting, next_probe));
         }
         let opens = if under_way.is_some() { now } else { next_probe };
-        Admission::Wait(Wait {
+        Some(Obstacle {
             opens,
             look_again: look_again.into_iter().chain(self.outlasted_at(settings)).min(),
             spacing: None,
-            is_guess: !self.binds && !self.is_confirmed,
+            basis: if self.binds || self.is_confirmed { Basis::Fact } else { Basis::Guess },
         })
     }
 
@@ -148,7 +165,7 @@ impl Outage {
     pub fn record_probe(&mut self, pass: Pass, signal: Signal, now: Instant) -> bool {
         self.suspects.record_time(pass, signal, now);
         let call = pass.call;
-        let confirms = signal == Signal::Failed
+        let confirms = matches!(signal, Signal::Failed | Signal::Barred)
             && !self.is_confirmed
             && self.deciding_probe.is_some_and(|probe| call >= probe.call);
         self.is_confirmed |= confirms;
@@ -173,7 +190,8 @@ impl Outage {
         let is_new = |list: &[u64], key, most| list.len() < most && !list.contains(&key);
         let Suspects { tenants, endpoints, fingerprints, .. } = &self.suspects;
         let lists = [(tenants, who.tenant), (endpoints, who.endpoint), (fingerprints, who.fingerprint)];
-        if !self.binds && lists.into_iter().any(|(list, key)| is_new(list, key, SHORTEST_RUN as usize)) {
+        if !self.binds && lists.into_iter().any(|(list, key)| is_new(list, key, self.most_suspects as usize))
+        {
             return now;
         }
         if self.binds && is_new(endpoints, who.endpoint, ENDPOINTS_TO_BLAME_HOST) {
@@ -196,8 +214,9 @@ impl Outage {
 
     fn interval(&self, settings: &BreakerSettings, spacing: u32) -> Duration {
         let age = self.last_probe().saturating_duration_since(self.since);
+        // Under heavy traffic a run takes only a moment, which is no reason to stop for longer.
         if age < settings.hold {
-            return settings.probe_interval;
+            return self.lasted.max(age).clamp(settings.probe_interval / 10, settings.probe_interval);
         }
         (age / spacing).min(settings.max_probe_interval).max(settings.probe_interval)
     }

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{BreakerSettings, Pass, Signal};
-use crate::policy::GAIN;
 use crate::policy::identity::Identity;
+use crate::policy::{FOREVER, GAIN};
 
 /// No shorter run opens a breaker, however well things went before: a few callers can share one bad id.
 pub const SHORTEST_RUN: u32 = 10;
+/// Each refusal that names a long wait costs its caller that wait, so half as many are enough.
+pub const SHORTEST_BARRED_RUN: u32 = SHORTEST_RUN / 2;
 /// A run opens the breaker when chance would produce it this rarely. A false alarm costs one probe interval.
 const SURPRISE: f64 = 1e-4;
 /// `circuit.failure_rate` is taken over this many results at least, and over one machine word at most.
@@ -24,6 +26,9 @@ pub struct Trip {
     pub after_call: u64,
     /// A threshold that the user wrote down was reached, so this is no guess.
     pub binds: bool,
+    pub is_barred: bool,
+    /// For how long the failures have been going on.
+    pub lasted: Duration,
     pub suspects: Suspects,
 }
 
@@ -48,7 +53,7 @@ impl Suspects {
 
     pub fn record_time(&mut self, pass: Pass, signal: Signal, now: Instant) {
         let took = match signal {
-            Signal::Failed => now.saturating_duration_since(pass.sent),
+            Signal::Failed | Signal::Barred => now.saturating_duration_since(pass.sent),
             Signal::Abandoned(timeout) => timeout,
             Signal::Answered | Signal::Nothing => Duration::ZERO,
         };
@@ -63,9 +68,10 @@ impl Suspects {
 
 /// Requests that were sent one after another, of which none was answered and none is under way.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct Streak {
     last_request: u64,
     first_call: u64,
+    began: Instant,
     failures: u32,
 }
 
@@ -79,7 +85,7 @@ struct Silence {
 
 /// The latest results in the order of arrival, for thresholds that the user wrote down.
 #[derive(Debug, Default)]
-struct Tally {
+struct LatestResults {
     after_call: u64,
     in_a_row: u32,
     /// One bit for each result, set for a failure.
@@ -95,20 +101,20 @@ pub struct Evidence {
     answered_call: u64,
     answered_request: u64,
     /// By first request. Calls under way part them, so there is at most one more than there are such calls.
-    runs: BTreeMap<u64, Run>,
+    runs: BTreeMap<u64, Streak>,
     /// The moving average of failures for each answer, and the count since the last answer.
     usual_failures: f64,
     failures: f64,
     suspects: Suspects,
     silence: Option<Silence>,
-    tally: Tally,
+    tally: LatestResults,
 }
 
 impl Evidence {
     /// Disregards the calls sent so far. What is known of the usual failure rate stays.
     pub fn start_over(&mut self) {
         self.forget_up_to(self.calls, self.requests);
-        self.tally = Tally { after_call: self.calls, ..Tally::default() };
+        self.tally = LatestResults { after_call: self.calls, ..LatestResults::default() };
     }
 
     pub fn record_send(&mut self, is_first_attempt: bool, now: Instant) -> Pass {
@@ -135,14 +141,16 @@ impl Evidence {
             self.suspects.add(who);
             self.suspects.record_time(pass, signal, now);
         }
-        let run = self.extend_run(pass, signal == Signal::Failed);
+        let is_barred = signal == Signal::Barred;
+        let run = self.extend_run(pass, signal == Signal::Failed || is_barred);
         let (after_call, binds) = match signal {
-            Signal::Failed => {
+            Signal::Failed | Signal::Barred => {
                 self.failures += 1.0;
                 if self.tally.record(pass, true) && self.tally.reaches(settings) {
                     (self.calls, true)
                 } else {
-                    let run = run.filter(|run| settings.failures.is_none() && self.is_surprising(run))?;
+                    let run =
+                        run.filter(|run| settings.failures.is_none() && self.is_surprising(run, is_barred))?;
                     (run.first_call, false)
                 }
             }
@@ -151,7 +159,8 @@ impl Evidence {
             }
             _ => return None,
         };
-        Some(Trip { after_call, binds, suspects: self.suspects.clone() })
+        let lasted = run.filter(|_| !binds).map_or(FOREVER, |run| now.saturating_duration_since(run.began));
+        Some(Trip { after_call, binds, is_barred, lasted, suspects: self.suspects.clone() })
     }
 
     fn record_answer(&mut self, pass: Pass) {
@@ -172,28 +181,34 @@ impl Evidence {
     }
 
     /// Joins a request to the runs on either side of it, and returns the whole.
-    fn extend_run(&mut self, pass: Pass, failed: bool) -> Option<Run> {
+    fn extend_run(&mut self, pass: Pass, failed: bool) -> Option<Streak> {
         if !pass.is_first_attempt || pass.request <= self.answered_request {
             return None;
         }
         let mut first = pass.request;
-        let mut run = Run { last_request: first, first_call: pass.call, failures: u32::from(failed) };
+        let mut run = Streak {
+            last_request: first,
+            first_call: pass.call,
+            began: pass.sent,
+            failures: u32::from(failed),
+        };
         if let Some(after) = self.runs.remove(&(first + 1)) {
             (run.last_request, run.failures) = (after.last_request, run.failures + after.failures);
         }
         if let Some((start, before)) = self.runs.range(..first).next_back()
             && before.last_request + 1 == first
         {
-            (first, run.first_call) = (*start, before.first_call);
+            (first, run.first_call, run.began) = (*start, before.first_call, before.began);
             run.failures = run.failures.saturating_add(before.failures);
         }
         self.runs.insert(first, run);
         Some(run)
     }
 
-    fn is_surprising(&self, run: &Run) -> bool {
+    fn is_surprising(&self, run: &Streak, is_barred: bool) -> bool {
         let failure_rate = self.usual_failures / (1.0 + self.usual_failures);
-        run.failures >= SHORTEST_RUN && failure_rate.powf(f64::from(run.failures)) <= SURPRISE
+        let shortest = if is_barred { SHORTEST_BARRED_RUN } else { SHORTEST_RUN };
+        run.failures >= shortest && failure_rate.powf(f64::from(run.failures)) <= SURPRISE
     }
 
     /// A caller left before its reply. True if by now nobody has been answered for a whole `timeout`.
@@ -208,7 +223,7 @@ impl Evidence {
     }
 }
 
-impl Tally {
+impl LatestResults {
     /// False if the call is too old to count.
     fn record(&mut self, pass: Pass, failed: bool) -> bool {
         if pass.call > self.after_call {

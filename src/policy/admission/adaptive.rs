@@ -1,0 +1,305 @@
+//! Learns a limit on rate or on concurrency from refusals, which may have nothing to do with how much is sent.
+//!
+//! It starts at what got through. Refusals lower it, and it rises ever faster while there are none, as CUBIC's window
+//! does (RFC 9438). A real limit lets as much through after a cut as before. So if refusals go on well below what got
+//! through, they have another cause, and the limit is dropped.
+
+use std::time::{Duration, Instant};
+
+use super::bucket::{Bucket, Refill};
+use super::obstacle::{Basis, Obstacle};
+use super::usage::Usage;
+use super::{LONGEST_WINDOW, SHORTEST_WINDOW};
+use crate::policy::seconds;
+
+/// Up to one refusal for every two accepted calls is left to retries, which is most of what the budget pays for.
+const TOLERATED_FOR_EACH_ACCEPTED: f64 = 0.5;
+/// The fewest refusals that show anything: one request's default attempts.
+const FEWEST_REFUSALS: f64 = 4.0;
+/// So many accepted calls in a row confirm a limit. With a third refused at random, that happens once in 3,000 tries.
+const CONFIRMING_RUN: f64 = 20.0;
+/// The share of what got through that it may fall to, which is CUBIC's cut.
+const FLOOR: f64 = 0.7;
+/// A limit that was met is cut by this share at least, and regains as much in one plateau.
+const MARGIN: f64 = 0.04;
+/// In windows. It doubles each time the limit is met, until a test that costs a whole window costs 6%.
+const PLATEAUS: std::ops::RangeInclusive<f64> = 1.0..=16.0;
+/// The fastest rise in one window, and the room for retries while a limit can be neither enforced nor confirmed. It
+/// is about what they need when 40% of calls fail, where the budget ends them anyway.
+const HEADROOM: f64 = 0.6;
+
+/// How things stood as a call left.
+#[derive(Clone, Copy, Debug)]
+pub struct CallSample {
+    pub usage: Usage,
+    /// If there was a limit: what it had given since the call before, which is 1 for a call that waited its turn.
+    given: Option<f64>,
+    /// The limit had no room to spare, so the call tested it.
+    was_limited: bool,
+    /// It did not go beyond the limit.
+    was_in_turn: bool,
+    was_at_floor: bool,
+}
+
+impl CallSample {
+    pub fn unlimited(usage: Usage) -> Self {
+        Self { usage, given: None, was_limited: false, was_in_turn: true, was_at_floor: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    pub took: Duration,
+    /// How long a good reply usually takes.
+    pub usual_latency: Duration,
+    /// It has stopped the whole scope, which costs so much that one is enough to learn from.
+    pub began_pause: bool,
+}
+
+/// Refusals beyond those tolerated, counted in the order of sending (Page's CUSUM test).
+#[derive(Debug)]
+struct Suspicion {
+    excess: f64,
+    latest_call: u64,
+    fewest_in_flight: u32,
+    /// When the first of them was sent, and how many calls have been accepted between them.
+    since: Instant,
+    accepted: f64,
+}
+
+#[derive(Debug)]
+struct LearnedLimit {
+    /// Calls a second, or calls in flight if there is no bucket.
+    value: f64,
+    bucket: Option<Bucket>,
+    floor: f64,
+    /// Its value after the latest refusal.
+    base: f64,
+    since: Instant,
+    /// Calls a second, lately.
+    throughput: f64,
+    /// How long a refusal takes to come back.
+    lag: Duration,
+    /// Since the latest refusal: the calls, and the windows that they fill.
+    accepted: f64,
+    windows: f64,
+    last_accepted: Instant,
+    is_confirmed: bool,
+    has_met_pause: bool,
+    plateau: f64,
+    refusals_at_floor: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct AdaptiveLimit {
+    suspicion: Option<Suspicion>,
+    learned: Option<LearnedLimit>,
+    /// The time without learning after a limit is dropped. It doubles with each.
+    rest: Duration,
+    rests_until: Option<Instant>,
+}
+
+impl AdaptiveLimit {
+    pub fn is_active(&self) -> bool {
+        self.learned.is_some()
+    }
+
+    /// The upstream has answered a test of it with a named wait for the whole scope, and would do so again.
+    pub fn has_met_pause(&self) -> bool {
+        self.learned.as_ref().is_some_and(|learned| learned.has_met_pause)
+    }
+
+    pub fn obstacle(&self, in_flight: u32, now: Instant) -> Option<Obstacle> {
+        match self.learned.as_ref()? {
+            LearnedLimit { bucket: Some(bucket), .. } => Obstacle::unless_in(bucket, 1.0, Basis::Guess, now),
+            LearnedLimit { value, .. } if f64::from(in_flight) + 1.0 > *value => {
+                Some(Obstacle::no_slot(Basis::Guess, Duration::ZERO, now))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn take(&mut self, usage: Usage, now: Instant) -> CallSample {
+        let Some(learned) = &mut self.learned else { return CallSample::unlimited(usage) };
+        let (most_debt, was_at_floor) =
+            (learned.calls_in_window(), learned.value * (1.0 - 2.0 * MARGIN) <= learned.floor);
+        let was_in_turn = learned.bucket.is_none_or(|bucket| bucket.ready_at(1.0, now).is_none());
+        let (given, was_limited) = match &mut learned.bucket {
+            Some(bucket) => {
+                let given = bucket.take(1.0, now);
+                bucket.level = bucket.level.max(-most_debt);
+                (given, bucket.level + 1.0 < bucket.size)
+            }
+            None => (1.0, f64::from(usage.in_flight) + 2.0 > learned.value),
+        };
+        CallSample { usage, given: Some(given), was_limited, was_in_turn, was_at_floor }
+    }
+
+    /// `is_enforced` unless first attempts go whatever the limit.
+    pub fn record(&mut self, sample: &CallSample, refusal: Option<Refusal>, is_enforced: bool, now: Instant) {
+        let Some(learned) = &mut self.learned else {
+            return refusal.into_iter().for_each(|refusal| self.suspect(&sample.usage, refusal, now));
+        };
+        let Some(given) = sample.given.filter(|_| sample.usage.last_sent >= learned.since) else { return };
+        let (in_flight, has_slots) = (f64::from(sample.usage.in_flight), learned.bucket.is_none());
+        learned.throughput = sample.usage.recent;
+        learned.is_confirmed |= refusal.is_some() && learned.accepted >= CONFIRMING_RUN;
+        if refusal.is_none() {
+            learned.last_accepted = now;
+        } else if !has_slots
+            && learned.accepted == 0.0
+            && now > learned.last_accepted + 2 * learned.window() + learned.lag
+        {
+            return self.learned = None;
+        }
+        match refusal {
+            // Retries would take each slot as it came free, ahead of the first attempts that no longer wait for one.
+            _ if has_slots && !is_enforced => {
+                *learned = LearnedLimit::rate(sample.usage.goodput(), learned.lag, now)
+            }
+            // Had concurrency been the cause, a call with so little company would have been accepted.
+            Some(_) if has_slots && in_flight < learned.floor => {
+                *learned = LearnedLimit::rate(sample.usage.goodput(), learned.lag, now)
+            }
+            Some(_) if has_slots => learned.meet(in_flight.min(learned.value.floor())),
+            Some(refusal) => learned.fall(sample, given, refusal, is_enforced),
+            None => learned.rise(sample, given, is_enforced),
+        }
+        learned.value = learned.value.max(learned.floor);
+        if let Some(bucket) = &mut learned.bucket {
+            // Room for a hundredth of a second lets a late timer catch up.
+            (bucket.refill, bucket.size) = (Refill::PerSecond(learned.value), 1.0 + learned.value / 100.0);
+        }
+        if learned.refusals_at_floor + 1.0 >= FEWEST_REFUSALS {
+            self.rest = (2 * self.rest).max(learned.window()).min(LONGEST_WINDOW);
+            (self.rests_until, self.learned) = (Some(now + self.rest), None);
+        }
+    }
+
+    /// The refusals were an outage, and no limit on rate. One that is confirmed, or on concurrency, explains them.
+    pub fn record_outage(&mut self) {
+        self.learned.take_if(|learned| learned.bucket.is_some() && !learned.is_confirmed);
+    }
+
+    pub fn suspect(&mut self, usage: &Usage, refusal: Refusal, now: Instant) {
+        if self.rests_until.is_some_and(|until| now < until) {
+            return;
+        }
+        let mut suspicion = Suspicion {
+            excess: 1.0,
+            latest_call: usage.sent,
+            fewest_in_flight: usage.in_flight,
+            since: usage.last_sent,
+            accepted: 0.0,
+        };
+        if let Some(known) = self.suspicion.take() {
+            // The calls since the latest refusal count as accepted. One that is refused after all takes that back.
+            let accepted = usage.sent.saturating_sub(known.latest_call) as f64 - 1.0;
+            let excess = known.excess - TOLERATED_FOR_EACH_ACCEPTED * accepted;
+            if excess > 0.0 {
+                suspicion.excess += excess;
+                (suspicion.since, suspicion.accepted) = (known.since, known.accepted + accepted);
+                suspicion.latest_call = known.latest_call.max(usage.sent);
+                suspicion.fewest_in_flight = known.fewest_in_flight.min(usage.in_flight);
+            }
+        }
+        let slots = f64::from(suspicion.fewest_in_flight);
+        // Each was refused with somewhat more company than accepted calls have. Slow refusals would be company themselves.
+        let points_to_concurrency = usage.usual_in_flight < slots
+            && slots <= 2.0 * (usage.usual_in_flight + 1.0)
+            && 2 * refusal.took < refusal.usual_latency;
+        // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
+        let is_slow = usage.goodput() < FLOOR;
+        if is_slow || (!refusal.began_pause && suspicion.excess < FEWEST_REFUSALS.max(usage.recent.sqrt())) {
+            self.suspicion = Some(suspicion);
+        } else if !refusal.began_pause && points_to_concurrency {
+            let floor = (slots * (1.0 - 2.0 * MARGIN) - 1.0).max(1.0);
+            self.learned = Some(LearnedLimit::new(slots, floor, refusal.took, now));
+        } else {
+            // A limiter is empty at each refusal, so it refills at least as fast as it accepted in between.
+            let span = usage.last_sent.saturating_duration_since(suspicion.since).as_secs_f64();
+            let refill =
+                Some((suspicion.accepted - 0.5) / span).filter(|rate| rate.is_finite()).unwrap_or(0.0);
+            self.learned = Some(LearnedLimit::rate(usage.goodput().max(refill), refusal.took, now));
+        }
+    }
+}
+
+impl LearnedLimit {
+    fn new(value: f64, floor: f64, lag: Duration, since: Instant) -> Self {
+        let (base, throughput, plateau) = (value, value, *PLATEAUS.start());
+        Self {
+            value,
+            bucket: None,
+            floor,
+            base,
+            since,
+            throughput,
+            lag,
+            accepted: 0.0,
+            windows: 0.0,
+            last_accepted: since,
+            is_confirmed: false,
+            has_met_pause: false,
+            plateau,
+            refusals_at_floor: 0.0,
+        }
+    }
+
+    fn rate(got_through: f64, lag: Duration, now: Instant) -> Self {
+        let rate = got_through.max(1.0);
+        let bucket = Some(Bucket::new(0.0, 1.0 + rate / 100.0, Refill::PerSecond(rate), now));
+        Self { bucket, ..Self::new(rate, rate * FLOOR, lag, now) }
+    }
+
+    /// Long enough for some calls, and for their refusals to come back.
+    fn window(&self) -> Duration {
+        SHORTEST_WINDOW.max(2 * self.lag).max(seconds(FEWEST_REFUSALS / self.value))
+    }
+
+    fn calls_in_window(&self) -> f64 {
+        let window = self.window().as_secs_f64();
+        match self.bucket {
+            Some(_) => self.value * window,
+            None => self.value.min(self.throughput * window).max(FEWEST_REFUSALS),
+        }
+    }
+
+    /// A call that went out of turn was given less than it took, and shows that there is that much more room.
+    fn rise(&mut self, sample: &CallSample, given: f64, is_enforced: bool) {
+        let calls = self.calls_in_window();
+        self.accepted += 1.0;
+        self.windows += 1.0 / calls;
+        // Well past its plateau the limit has moved, and is looked for as quickly as at first.
+        let beyond = (self.windows - 1.25 * self.plateau).max(0.0);
+        let cubic = 3.0 * MARGIN * (self.windows.powi(2) / self.plateau.powi(3)).max(beyond.powi(2));
+        let gain = if is_enforced || self.is_confirmed { cubic.min(HEADROOM) } else { HEADROOM };
+        self.value += self.value / calls * (1.0 - given + if sample.was_limited { gain } else { 0.0 });
+    }
+
+    /// Each refusal takes one call out of the window, so a window's refusals bring it down to what was accepted.
+    fn fall(&mut self, sample: &CallSample, given: f64, refusal: Refusal, is_enforced: bool) {
+        let calls = self.calls_in_window();
+        self.lag = refusal.took;
+        self.has_met_pause |= refusal.began_pause;
+        // A run of refusals counts once, since it may be the end of a window or an outage.
+        self.refusals_at_floor += f64::from(is_enforced && sample.was_at_floor && self.accepted > 0.0);
+        if sample.was_in_turn && self.accepted >= calls.max(CONFIRMING_RUN) {
+            self.floor = self.floor.max(self.base * FLOOR);
+            // A burst allowance hides an excess for a while, so the limit lies somewhere in the rise.
+            let within = if refusal.began_pause { self.throughput } else { self.value.midpoint(self.base) };
+            self.meet((self.value * (1.0 - MARGIN)).min(within.max(self.value.midpoint(self.base))));
+        } else if sample.was_in_turn && refusal.began_pause {
+            self.meet(self.value * (self.accepted / calls).min(1.0 - MARGIN));
+        }
+        self.value -= self.value / calls * given;
+        (self.base, self.accepted, self.windows) = (self.value, 0.0, 0.0);
+    }
+
+    fn meet(&mut self, value: f64) {
+        if self.accepted >= self.calls_in_window() {
+            (self.plateau, self.refusals_at_floor) = ((2.0 * self.plateau).min(*PLATEAUS.end()), 0.0);
+        }
+        (self.value, self.accepted, self.windows) = (value, 0.0, 0.0);
+    }
+}

@@ -1,0 +1,132 @@
+//! What can stand in a request's way, and how sure retryd is of it.
+
+use std::time::{Duration, Instant};
+
+use super::bucket::Bucket;
+use crate::policy::{Outcome, WaitCause, WaitSource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Circuit,
+    NamedWait,
+    Refusals,
+    /// A learned rate that a named wait has confirmed. Each call beyond it would pause the whole scope again.
+    BetweenPauses,
+    Learned,
+    /// Learned from 503s, for the whole upstream.
+    Capacity,
+    Announced,
+    Configured,
+    Concurrency,
+    Budget,
+}
+
+impl Limit {
+    pub fn cause(self) -> WaitCause {
+        match self {
+            Self::Circuit => WaitSource::Circuit.into(),
+            Self::NamedWait => WaitSource::RateLimit.because("a pause that the upstream asked for"),
+            Self::Refusals => WaitSource::RateLimit.because("the end of an unbroken run of refusals"),
+            Self::BetweenPauses => {
+                WaitSource::RateLimit.because("a turn at the rate that gets through between pauses")
+            }
+            Self::Learned => WaitSource::RateLimit.into(),
+            Self::Capacity => WaitSource::Admission.because("a turn within the capacity learned from 503s"),
+            Self::Announced => WaitSource::RateLimit.because("the limit that the upstream announced"),
+            Self::Configured => WaitSource::RateLimit.because("a turn of limits.rate"),
+            Self::Concurrency => WaitSource::Admission.into(),
+            Self::Budget => WaitSource::Admission.because("credit in the retry budget"),
+        }
+    }
+
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Circuit => Outcome::CircuitOpen,
+            Self::Concurrency | Self::Capacity => Outcome::Overloaded,
+            Self::Budget => Outcome::Budget,
+            _ => Outcome::Throttled,
+        }
+    }
+}
+
+/// One limit of one lane, for one scope, tenant or request. Those who wait for it form a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Blocker {
+    pub limit: Limit,
+    pub lane: usize,
+    pub owner: u64,
+}
+
+impl Blocker {
+    /// It is the host's, and so the same for every lane.
+    pub const CIRCUIT: Self = Self { limit: Limit::Circuit, lane: 0, owner: 0 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Basis {
+    /// It may delay a first attempt, but never prevent it.
+    Guess,
+    /// It holds a request, and refuses one that cannot wait.
+    Fact,
+    /// A fact with no end in sight, so nobody waits for it.
+    Lasting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Obstacle {
+    pub basis: Basis,
+    /// No request can pass before this.
+    pub opens: Instant,
+    /// `None` if only the end of a call can change the answer.
+    pub look_again: Option<Instant>,
+    /// The time between two requests that pass. `None` while traffic is stopped altogether.
+    pub spacing: Option<Duration>,
+}
+
+impl Obstacle {
+    pub fn stop(basis: Basis, opens: Instant) -> Self {
+        Self { basis, opens, look_again: Some(opens), spacing: None }
+    }
+
+    pub fn unless_in(bucket: &Bucket, cost: f64, basis: Basis, now: Instant) -> Option<Self> {
+        Some(Self { spacing: Some(bucket.spacing(cost)), ..Self::stop(basis, bucket.ready_at(cost, now)?) })
+    }
+
+    pub fn no_slot(basis: Basis, spacing: Duration, now: Instant) -> Self {
+        Self { basis, opens: now, look_again: None, spacing: Some(spacing) }
+    }
+}
+
+/// Why a request was turned away.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum DenialReason {
+    #[error("it could not wait any longer for {}", .0.detail)]
+    CannotWait(WaitCause),
+    #[error("the line was full (limits.waiting)")]
+    LineFull,
+    #[error("optional requests are shed while the upstream is failing or slow")]
+    Optional,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Denial {
+    pub outcome: Outcome,
+    pub reason: Option<DenialReason>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Denial {
+    pub const LINE_FULL: Self =
+        Self { outcome: Outcome::Overloaded, reason: Some(DenialReason::LineFull), retry_after: None };
+    pub const SHED: Self = Self { reason: Some(DenialReason::Optional), ..Self::LINE_FULL };
+
+    pub fn by(limit: Limit, opens: Instant, now: Instant) -> Self {
+        // The caller of a retry that cannot be paid for gets the upstream's own reply, as it was.
+        let explained = (limit != Limit::Budget).then_some(());
+        Self {
+            outcome: limit.outcome(),
+            reason: explained.map(|()| DenialReason::CannotWait(limit.cause())),
+            retry_after: explained.map(|()| opens.saturating_duration_since(now)),
+        }
+    }
+}

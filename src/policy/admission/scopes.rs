@@ -1,0 +1,272 @@
+//! What one upstream's replies have shown of each scope: its use, its announced allowances and its refusals.
+
+use std::time::{Duration, Instant};
+
+use super::adaptive::{CallSample, Refusal};
+use super::announced::{Announcements, CountedCall};
+use super::breaker::Pass;
+use super::budget::{Budget, BudgetSettings};
+use super::holds::Holds;
+use super::named_waits::NamedWaits;
+use super::obstacle::{Basis, Limit, Obstacle};
+use super::table::Table;
+use super::throttle::Throttle;
+use super::ticket::{CallReport, Scope, Ticket};
+use super::usage::Usage;
+use crate::policy::allowance::Allowance;
+use crate::policy::health::Health;
+
+/// The owner of what concerns the whole upstream, and not one scope.
+pub const EVERYONE: u64 = 0;
+
+/// What a call took from one throttle, or would have if there had been one.
+#[derive(Clone, Copy, Debug)]
+struct Draw {
+    owner: u64,
+    pass: Option<Pass>,
+    sample: CallSample,
+}
+
+/// What a call took, and hands back with its result.
+#[derive(Clone, Copy, Debug)]
+pub struct Draws {
+    own: Option<Draw>,
+    capacity: Draw,
+    /// What should be left of its announced allowances.
+    expected: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settled {
+    /// Those who wait in the call's scope may now be refused, or all be let go.
+    pub changed: bool,
+    /// It was a recheck, and has ended its scope's pause.
+    pub lifted: bool,
+}
+
+#[derive(Debug)]
+pub struct Scopes {
+    all: Usage,
+    usage: Table<Usage>,
+    pub announcements: Announcements,
+    pub named_waits: NamedWaits,
+    /// By scope, by the fingerprint of a request whose copies have been held, or for [`EVERYONE`].
+    pub(super) throttles: Table<Box<Throttle>>,
+    pub(super) holds: Holds,
+    budget: BudgetSettings,
+}
+
+impl Scopes {
+    pub fn new(budget: BudgetSettings, now: Instant) -> Self {
+        let (usage, announcements, named_waits, throttles, holds) = Default::default();
+        Self { all: Usage::new(now), usage, announcements, named_waits, throttles, holds, budget }
+    }
+
+    pub fn renew_budgets(&mut self, budget: BudgetSettings, now: Instant) {
+        self.budget = budget;
+        self.throttles.values_mut().for_each(|throttle| throttle.budget = Budget::for_refusals(budget, now));
+    }
+
+    /// The calls under way still count.
+    pub fn reset(&mut self) {
+        (self.announcements, self.named_waits, self.throttles, self.holds) = Default::default();
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.all.in_flight
+    }
+
+    /// Nothing has been refused lately, so requests need no fingerprint.
+    pub fn is_calm(&self) -> bool {
+        self.throttles.is_empty() && self.named_waits.latest.is_none()
+    }
+
+    /// The end of the longest wait that the upstream has named.
+    pub fn paused_until(&self, now: Instant) -> Option<Instant> {
+        let pauses = self.throttles.values().filter_map(|throttle| throttle.paused_until());
+        pauses.chain(self.named_waits.latest).max().filter(|until| now < *until)
+    }
+
+    /// Whose throttle the request answers to.
+    pub fn owner(&self, scope: Scope, ticket: &Ticket) -> u64 {
+        let copies = Some(ticket.identity.fingerprint).filter(|copies| *copies != EVERYONE);
+        copies.filter(|copies| self.throttles.contains_key(copies)).unwrap_or(scope.id)
+    }
+
+    /// Whether something spaces out this request's retries.
+    pub fn is_pacing(&self, scope: Scope, ticket: &Ticket, now: Instant) -> bool {
+        let is_active = |owner| self.throttles.get(&owner).is_some_and(|throttle| throttle.is_active(now));
+        is_active(self.owner(scope, ticket)) || is_active(EVERYONE)
+    }
+
+    /// For the limits that come of refusals. With the obstacle's owner.
+    pub fn obstacle(
+        &mut self,
+        limit: Limit,
+        ticket: &Ticket,
+        latency: Duration,
+        now: Instant,
+    ) -> Option<(u64, Obstacle)> {
+        let (scope, fingerprint) = (ticket.scope?, ticket.identity.fingerprint);
+        if limit == Limit::NamedWait
+            && let Some(until) = self.named_waits.not_before(scope.id, fingerprint, now)
+        {
+            // Copies that a wait has dammed up would all leave at its end, so they become a scope of their own.
+            let usage = self.usage.get(&scope.id).copied().unwrap_or(Usage::new(now));
+            if ticket.is_first_attempt()
+                && !scope.is_stated
+                && let Some(copies) = self.throttle(fingerprint, true, now)
+                && copies.pause(until, None, now)
+                && !copies.limit.is_active()
+            {
+                copies.limit.suspect(
+                    &usage,
+                    Refusal { took: latency, usual_latency: latency, began_pause: true },
+                    now,
+                );
+            }
+            return Some((fingerprint, Obstacle::stop(Basis::Fact, until)));
+        }
+        let (owner, in_flight) = match limit {
+            Limit::Capacity => (EVERYONE, self.all.in_flight),
+            _ => (self.owner(scope, ticket), self.usage.get(&scope.id).map_or(0, |usage| usage.in_flight)),
+        };
+        Some((owner, self.throttles.get_mut(&owner)?.obstacle(limit, ticket, in_flight, latency, now)?))
+    }
+
+    pub fn take(&mut self, ticket: &Ticket, now: Instant) -> Draws {
+        // Throttles and announcements tell calls apart by their numbers, so the count must last as long as they do.
+        let is_in_use = |id| self.throttles.contains_key(&id) || self.announcements.concerns(id);
+        self.usage.sweep(now, |id, usage| usage.is_needed(now) || is_in_use(id));
+        self.throttles.sweep(now, |_, throttle| throttle.is_needed(now));
+        self.named_waits.sweep(now);
+        if ticket.is_first_attempt() {
+            self.holds.record_request(EVERYONE, now);
+            ticket.scope.into_iter().for_each(|scope| self.holds.record_request(scope.id, now));
+        }
+        let expected = ticket.scope.map_or(0.0, |scope| self.announcements.take(scope, now));
+        let own = ticket.scope.and_then(|scope| {
+            let usage = self.usage.get_or_add(scope.id, || Usage::new(now))?.record_send(now);
+            Some(self.draw(self.owner(scope, ticket), ticket, usage, now))
+        });
+        let usage = self.all.record_send(now);
+        Draws { own, capacity: self.draw(EVERYONE, ticket, usage, now), expected }
+    }
+
+    pub fn release(&mut self, ticket: &Ticket, draws: &Draws) {
+        self.all.in_flight -= 1;
+        if let Some(usage) = draws.own.and(ticket.scope).and_then(|scope| self.usage.get_mut(&scope.id)) {
+            usage.in_flight -= 1;
+        }
+    }
+
+    pub fn announce(&mut self, scope: Scope, draws: &Draws, allowances: &[Allowance], now: Instant) {
+        if let Some((then, usage)) = draws.own.map(|draw| draw.sample.usage).zip(self.usage.get(&scope.id)) {
+            let later = (usage.sent - then.sent) as f64;
+            let call =
+                CountedCall { number: then.sent, sent: then.last_sent, expected: draws.expected, later };
+            self.announcements.record(scope, allowances, call, now);
+        }
+    }
+
+    /// Holds a request's copies, and all of its scope if that is stated. True if it begins a pause.
+    pub fn name_wait(
+        &mut self,
+        scope: Scope,
+        fingerprint: u64,
+        until: Instant,
+        recheck: Option<Duration>,
+        now: Instant,
+    ) -> bool {
+        self.named_waits.sweep(now);
+        self.named_waits.hold(scope.id, fingerprint, until);
+        if !scope.is_stated {
+            return self.throttles.get_mut(&fingerprint).is_some_and(|copies| copies.pause(until, None, now));
+        }
+        let began = self.throttle(scope.id, true, now).map(|throttle| throttle.pause(until, recheck, now));
+        if began.is_none() {
+            self.named_waits.hold(scope.id, scope.id, until);
+        }
+        began == Some(true)
+    }
+
+    pub fn settle(
+        &mut self,
+        ticket: &Ticket,
+        draws: &Draws,
+        report: CallReport,
+        health: &Health,
+        now: Instant,
+    ) -> Settled {
+        let Some(scope) = ticket.scope else { return Settled::default() };
+        let sent = draws.capacity.sample.usage.last_sent;
+        let began_pause = matches!(report, CallReport::Throttled { wait: Some(wait), recheck }
+            if self.name_wait(scope, ticket.identity.fingerprint, now + wait, recheck, now));
+        let refusal = || Refusal {
+            took: now.saturating_duration_since(sent),
+            usual_latency: health.usual_latency(),
+            began_pause,
+        };
+        let is_accepted = matches!(report, CallReport::Success | CallReport::Answered);
+        let is_overloaded = report == CallReport::Failed { overloaded: true };
+        if is_accepted || is_overloaded {
+            self.learn(scope, ticket, &draws.capacity, is_overloaded.then(refusal), now);
+        }
+        // Its copies may have become a scope since it left.
+        let owner = self.owner(scope, ticket);
+        let moved = |own: Draw| Draw { owner, pass: None, sample: CallSample::unlimited(own.sample.usage) };
+        let own = draws.own.map(|own| if own.owner == owner { own } else { moved(own) });
+        let is_throttled = matches!(report, CallReport::Throttled { .. });
+        if let Some(own) = own.filter(|_| is_accepted || is_throttled) {
+            self.learn(scope, ticket, &own, is_throttled.then(refusal), now);
+        }
+        let mut settled = Settled { changed: began_pause, lifted: false };
+        if let Some(throttle) = self.throttles.get_mut(&owner).filter(|throttle| throttle.covers(ticket)) {
+            if report == CallReport::Success {
+                throttle.budget.earn(ticket, self.all.in_flight, now);
+                settled.lifted = throttle.lift(sent, now);
+            }
+            settled.changed |=
+                throttle.record_run(ticket, own.and_then(|own| own.pass), report, now) || settled.lifted;
+        }
+        settled
+    }
+
+    /// The host's circuit is open, so its 503s say nothing of its capacity.
+    pub fn record_outage(&mut self) {
+        self.throttles.entry(EVERYONE).and_modify(|throttle| throttle.limit.record_outage());
+    }
+
+    fn learn(&mut self, scope: Scope, ticket: &Ticket, draw: &Draw, refusal: Option<Refusal>, now: Instant) {
+        let is_own = draw.owner != EVERYONE;
+        let usage = if is_own { self.usage.get_mut(&scope.id) } else { Some(&mut self.all) };
+        usage.into_iter().for_each(|usage| usage.record_result(&draw.sample.usage, refusal.is_some()));
+        if refusal.is_some()
+            && let Some(throttle) = self.throttle(draw.owner, is_own && scope.is_stated, now)
+        {
+            throttle.record_refusal(ticket.identity.endpoint, now);
+        }
+        let is_overloaded = self.holds.cutback(if is_own { scope.id } else { EVERYONE }).overload.is_some();
+        if let Some(throttle) = self.throttles.get_mut(&draw.owner).filter(|throttle| throttle.covers(ticket))
+        {
+            let is_enforced = !is_overloaded || throttle.limit.has_met_pause();
+            throttle.limit.record(&draw.sample, refusal, is_enforced, now);
+        }
+    }
+
+    /// `None` if the table is full. Such a scope learns nothing, and its requests are retried one by one.
+    fn throttle(&mut self, owner: u64, is_stated: bool, now: Instant) -> Option<&mut Throttle> {
+        let new = || Box::new(Throttle::new(is_stated, self.budget, now));
+        self.throttles.get_or_add(owner, new).map(Box::as_mut)
+    }
+
+    fn draw(&mut self, owner: u64, ticket: &Ticket, usage: Usage, now: Instant) -> Draw {
+        let (pass, sample) = match self.throttles.get_mut(&owner).filter(|throttle| throttle.covers(ticket)) {
+            Some(throttle) => {
+                ((owner != EVERYONE).then(|| throttle.pass(ticket, now)), throttle.limit.take(usage, now))
+            }
+            None => (None, CallSample::unlimited(usage)),
+        };
+        Draw { owner, pass, sample }
+    }
+}

@@ -1,0 +1,176 @@
+//! What is known of one scope that has been refused: its pause, its run of refusals and its learned limit.
+
+use std::time::{Duration, Instant};
+
+use super::adaptive::AdaptiveLimit;
+use super::breaker::{Breaker, BreakerSettings, Pass, SHORTEST_BARRED_RUN, Signal};
+use super::bucket::Bucket;
+use super::budget::{Budget, BudgetSettings};
+use super::obstacle::{Basis, Limit, Obstacle};
+use super::ticket::{CallReport, Ticket};
+use super::{LONGEST_WINDOW, SHORTEST_WINDOW};
+
+/// The defaults of a host's circuit. `circuit` itself is about outages, so it does not set these.
+const BREAKER: BreakerSettings = BreakerSettings {
+    enabled: true,
+    failures: None,
+    failure_rate: None,
+    hold: Duration::from_secs(5),
+    probe_interval: Duration::from_millis(500),
+    max_probe_interval: Duration::from_secs(30),
+};
+
+/// A named wait that binds the whole scope.
+#[derive(Debug)]
+struct Pause {
+    bucket: Bucket,
+    began: Instant,
+    /// How often one request may test it, and when the next may.
+    recheck: Option<(Duration, Instant)>,
+}
+
+#[derive(Debug)]
+pub struct Throttle {
+    /// Those that have been refused, while they are few. Others are not held. `None` for all.
+    endpoints: Option<Vec<u64>>,
+    pause: Option<Pause>,
+    breaker: Breaker,
+    /// The end of the latest wait that a refusal named, if that was too long to hold anyone on suspicion.
+    barred_until: Option<Instant>,
+    pub limit: AdaptiveLimit,
+    pub budget: Budget,
+    last_refused: Instant,
+}
+
+impl Throttle {
+    pub fn new(is_stated: bool, budget: BudgetSettings, now: Instant) -> Self {
+        Self {
+            endpoints: (!is_stated).then(Vec::new),
+            pause: None,
+            breaker: Breaker::new(BREAKER),
+            barred_until: None,
+            limit: AdaptiveLimit::default(),
+            budget: Budget::for_refusals(budget, now),
+            last_refused: now,
+        }
+    }
+
+    pub fn paused_until(&self) -> Option<Instant> {
+        Some(self.pause.as_ref()?.bucket.not_before)
+    }
+
+    pub fn is_needed(&self, now: Instant) -> bool {
+        now < self.last_refused.max(self.paused_until().unwrap_or(self.last_refused)) + LONGEST_WINDOW
+    }
+
+    /// Whether it spaces out retries, so that those which it lets go are likely to succeed.
+    pub fn is_active(&self, now: Instant) -> bool {
+        self.limit.is_active()
+            || self.breaker.is_open()
+            || self.paused_until().is_some_and(|until| now < until + SHORTEST_WINDOW)
+    }
+
+    pub fn covers(&self, ticket: &Ticket) -> bool {
+        self.endpoints.as_ref().is_none_or(|endpoints| endpoints.contains(&ticket.identity.endpoint))
+    }
+
+    pub fn obstacle(
+        &mut self,
+        limit: Limit,
+        ticket: &Ticket,
+        in_flight: u32,
+        latency: Duration,
+        now: Instant,
+    ) -> Option<Obstacle> {
+        match limit {
+            _ if !self.covers(ticket) => None,
+            Limit::NamedWait => {
+                let Pause { bucket, recheck, .. } = self.pause.as_ref()?;
+                let look_again = recheck.map_or(bucket.not_before, |(_, next)| next.min(bucket.not_before));
+                (now < look_again).then(|| Obstacle {
+                    look_again: Some(look_again),
+                    ..Obstacle::stop(Basis::Fact, bucket.not_before)
+                })
+            }
+            Limit::Refusals => {
+                let obstacle = self.breaker.obstacle(ticket, latency, now)?;
+                // The upstream has said when it will serve again, so those who have the time wait for that.
+                Some(
+                    match self.barred_until.filter(|until| obstacle.basis == Basis::Lasting && now < *until) {
+                        Some(until) => Obstacle { basis: Basis::Fact, opens: until, ..obstacle },
+                        None => obstacle,
+                    },
+                )
+            }
+            Limit::BetweenPauses => {
+                let obstacle = self.limit.obstacle(in_flight, now).filter(|_| self.limit.has_met_pause())?;
+                Some(Obstacle { basis: Basis::Fact, ..obstacle })
+            }
+            _ => {
+                let held = self
+                    .pause
+                    .as_ref()
+                    .filter(|pause| (ticket.arrived..=now).contains(&pause.bucket.not_before));
+                held.and_then(|pause| Obstacle::unless_in(&pause.bucket, 1.0, Basis::Guess, now))
+                    .or_else(|| self.limit.obstacle(in_flight, now))
+            }
+        }
+    }
+
+    pub fn pass(&mut self, ticket: &Ticket, now: Instant) -> Pass {
+        match &mut self.pause {
+            Some(Pause { bucket, recheck: Some((interval, next)), .. }) if now < bucket.not_before => {
+                *next = now + *interval
+            }
+            Some(Pause { bucket, .. }) if ticket.arrived <= bucket.not_before => {
+                bucket.take(1.0, now);
+            }
+            _ => {}
+        }
+        self.breaker.admit(ticket, now)
+    }
+
+    /// True if this begins a pause, and false if it lengthens one.
+    pub fn pause(&mut self, until: Instant, recheck: Option<Duration>, now: Instant) -> bool {
+        let current = self.pause.take().filter(|pause| now < pause.bucket.not_before);
+        let (began, until) =
+            current.as_ref().map_or((now, until), |pause| (pause.began, until.max(pause.bucket.not_before)));
+        let recheck = recheck.map(|interval| (interval, now + interval));
+        self.pause = Some(Pause { bucket: Bucket::stopped_until(until), began, recheck });
+        current.is_none()
+    }
+
+    /// A success ends a pause during which it was sent. True if it did.
+    pub fn lift(&mut self, sent: Instant, now: Instant) -> bool {
+        let lifted = self.pause.as_mut().filter(|pause| pause.began < sent && now < pause.bucket.not_before);
+        lifted.map(|pause| pause.bucket = Bucket::stopped_until(now)).is_some()
+    }
+
+    pub fn record_refusal(&mut self, endpoint: u64, now: Instant) {
+        self.last_refused = now;
+        if let Some(endpoints) = self.endpoints.as_mut().filter(|endpoints| !endpoints.contains(&endpoint)) {
+            endpoints.push(endpoint);
+        }
+        self.endpoints.take_if(|endpoints| endpoints.len() >= SHORTEST_BARRED_RUN as usize);
+    }
+
+    /// Counts the call towards a run of refusals. True if those who wait may now get another answer.
+    pub fn record_run(
+        &mut self,
+        ticket: &Ticket,
+        pass: Option<Pass>,
+        report: CallReport,
+        now: Instant,
+    ) -> bool {
+        let signal = match report {
+            CallReport::Success | CallReport::Answered => Signal::Answered,
+            CallReport::Throttled { wait, .. } => {
+                self.barred_until = wait.filter(|wait| *wait > BREAKER.hold).map(|wait| now + wait);
+                if self.barred_until.is_some() { Signal::Barred } else { Signal::Failed }
+            }
+            _ => Signal::Nothing,
+        };
+        let pass = pass.unwrap_or_else(|| self.breaker.admit(ticket, now));
+        self.breaker.record(pass, &ticket.identity, signal, now)
+    }
+}

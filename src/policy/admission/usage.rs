@@ -1,0 +1,70 @@
+//! How much one scope is sending, which is where a learned limit starts from.
+
+use std::time::Instant;
+
+use super::SHORTEST_WINDOW;
+use crate::policy::GAIN;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// How many calls it has made.
+    pub sent: u64,
+    pub in_flight: u32,
+    /// The moving average of calls in flight when one more is accepted.
+    pub usual_in_flight: f64,
+    /// The calls of about the last second that have not been refused. Older ones fade.
+    pub recent: f64,
+    pub last_sent: Instant,
+    /// The moving average of seconds between accepted calls, and when the latest of those left.
+    gap: f64,
+    last_accepted: Instant,
+}
+
+impl Usage {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            sent: 0,
+            in_flight: 0,
+            usual_in_flight: 0.0,
+            recent: 0.0,
+            last_sent: now,
+            gap: f64::INFINITY,
+            last_accepted: now,
+        }
+    }
+
+    /// Returns how things stood as the call left.
+    pub fn record_send(&mut self, now: Instant) -> Self {
+        (self.recent, self.last_sent) = (self.recent * weight(self.last_sent, now), now);
+        self.sent += 1;
+        let before = *self;
+        (self.in_flight, self.recent) = (self.in_flight + 1, self.recent + 1.0);
+        before
+    }
+
+    pub fn record_result(&mut self, at_send: &Self, is_refused: bool) {
+        if is_refused {
+            self.recent = (self.recent - weight(at_send.last_sent, self.last_sent)).max(0.0);
+        } else {
+            self.usual_in_flight += GAIN * (f64::from(at_send.in_flight) - self.usual_in_flight);
+            let gap = at_send.last_sent.saturating_duration_since(self.last_accepted).as_secs_f64();
+            let usual = if self.gap.is_finite() { self.gap } else { SHORTEST_WINDOW.as_secs_f64() };
+            (self.gap, self.last_accepted) =
+                (usual + GAIN * (gap - usual), self.last_accepted.max(at_send.last_sent));
+        }
+    }
+
+    /// Calls a second that get through. Under light traffic one second is too short to tell, so the last few calls do.
+    pub fn goodput(&self) -> f64 {
+        let quiet = self.last_sent.saturating_duration_since(self.last_accepted).as_secs_f64();
+        self.recent.max((self.gap + GAIN * quiet).max(GAIN).recip())
+    }
+
+    pub fn is_needed(&self, now: Instant) -> bool {
+        self.in_flight > 0 || self.recent * weight(self.last_sent, now) > GAIN
+    }
+}
+
+fn weight(then: Instant, now: Instant) -> f64 {
+    (-now.saturating_duration_since(then).div_duration_f64(SHORTEST_WINDOW)).exp()
+}
