@@ -176,7 +176,7 @@ pub struct GateHandle {
 
 impl GateHandle {
     /// Waits for the request's turn. `fingerprint` identifies copies of it, and is called only if needed.
-    /// `cause` is kept up to date with what it waits for, and `held` is set if a guess holds its first attempt.
+    /// `cause` is kept up to date with what it waits for, and `held` is set if a guess is the first to hold it.
     pub async fn enter(
         &self,
         mut ticket: Ticket,

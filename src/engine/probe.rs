@@ -15,11 +15,12 @@ use crate::policy::Outcome;
 use crate::policy::admission::CallReport;
 use crate::policy::class::Class;
 use crate::policy::request::Step;
+use crate::policy::wait::{LONGEST_PAUSE, retry_after};
 use crate::telemetry::{AttemptKind, RequestTrace};
 use crate::transport::Transport;
 
 impl<T: Transport> Engine<T> {
-    /// Sends a GET that carries the configured credentials and none of the caller's. True if it was answered.
+    /// Sends a GET that carries the configured credentials and none of the caller's. True if the request may follow.
     pub(super) async fn probe(
         &self,
         target: &Target,
@@ -46,6 +47,13 @@ impl<T: Transport> Engine<T> {
         let class = status.map_or(Class::Transient, |status| Class::of_status(status, Default::default()));
         let (outcome, report) = match class {
             Class::Transient => (Outcome::CircuitOpen, CallReport::Failed { overloaded: false }),
+            Class::Throttled => {
+                let wait =
+                    result.as_ref().ok().and_then(|reply| retry_after(reply.headers(), self.wall_time()));
+                let (wait, recheck) =
+                    (wait.map(|wait| wait.min(LONGEST_PAUSE)), target.route.policy.throttle.recheck);
+                (Outcome::Throttled, CallReport::Throttled { wait, recheck })
+            }
             _ => (Outcome::Success, CallReport::Answered),
         };
         observer.record(Event::AttemptEnded {
@@ -56,6 +64,6 @@ impl<T: Transport> Engine<T> {
         });
         observer.record(Event::Decided(Step::Stop(outcome)));
         permit.report(report);
-        class != Class::Transient
+        outcome == Outcome::Success
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use crate::policy::admission::{Basis, Blocker, Denial, Grant, Ticket, Wait};
+use crate::policy::admission::{Basis, Blocker, Denial, Grant, Limit, Ticket, Wait};
 use crate::policy::share::{Share, Turns};
 use crate::policy::{FOREVER, Named, Priority};
 
@@ -17,8 +17,6 @@ pub type Answer = (Blocker, Admittance);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaiterId {
     priority: Priority,
-    /// It is a retry that a guess holds, and those get the room that first attempts leave.
-    yields: bool,
     arrived: Instant,
     number: u64,
 }
@@ -158,12 +156,13 @@ impl Line {
         self.queues.get(&blocker).is_some_and(|queue| queue.is_stopped)
     }
 
-    pub fn join(&mut self, candidate: Candidate, wait: &Wait) -> (WaiterId, oneshot::Receiver<Answer>) {
+    pub fn join(&mut self, mut candidate: Candidate, wait: &Wait) -> (WaiterId, oneshot::Receiver<Answer>) {
+        allow_for_pause(&mut candidate.ticket, wait);
         let Candidate { lane, ticket } = candidate;
         self.joined += 1;
-        let yields = wait.obstacle.basis == Basis::Guess && !ticket.is_first_attempt();
-        let place =
-            WaiterId { priority: ticket.priority, yields, arrived: ticket.arrived, number: self.joined };
+        // Behind a fact a retry keeps its place. Behind a guess it must not keep others from their first attempts.
+        let arrived = if wait.obstacle.basis == Basis::Guess { ticket.asked } else { ticket.arrived };
+        let place = WaiterId { priority: ticket.priority, arrived, number: self.joined };
         let (answer, receiver) = oneshot::channel();
         self.waiters.insert(place, Waiter { candidate, blocker: wait.blocker, until: wait.until, answer });
         self.deadlines.insert((wait.until, place));
@@ -184,6 +183,7 @@ impl Line {
         let (before, share) =
             (std::mem::replace(&mut waiter.blocker, wait.blocker), waiter.candidate.ticket.share);
         if before != wait.blocker {
+            allow_for_pause(&mut waiter.candidate.ticket, wait);
             self.unfile(place, share, before);
             self.file(place, share, wait.blocker);
         }
@@ -290,6 +290,13 @@ impl Line {
             }
             self.queues.remove(&blocker);
         }
+    }
+}
+
+/// A pause is no guess's doing, so a hold starts afresh at its end.
+fn allow_for_pause(ticket: &mut Ticket, wait: &Wait) {
+    if wait.blocker.limit == Limit::NamedWait {
+        ticket.hold_until = wait.obstacle.opens + ticket.hold_until.saturating_duration_since(ticket.arrived);
     }
 }
 

@@ -66,8 +66,10 @@ impl Permit {
 
     pub fn report(&mut self, report: CallReport) {
         self.reported = true;
-        let (gate, Grant { lane, ticket, charges, .. }, now) = (&self.handle.gate, &self.grant, now());
+        let (gate, Grant { lane, ticket, charges, .. }) = (&self.handle.gate, &self.grant);
         gate.change(|state| {
+            // Read under the lock, so that no call that was granted earlier seems to have left after this result.
+            let now = now();
             let settled = state.admission.settle(&self.grant, report, self.left, now);
             let (records, who, circuit) =
                 (&mut state.records[*lane], &ticket.identity, state.admission.circuit.settings());

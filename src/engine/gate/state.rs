@@ -58,7 +58,7 @@ impl State {
         }
         let is_full = self.line.waiting_in(lane) >= own.limits.waiting as usize;
         if is_full {
-            ticket.hold_until = now;
+            ticket.hold_until = ticket.asked;
         }
         // Hashing the whole request is kept off the healthy path.
         let identify = |ticket: &mut Ticket| {
@@ -75,10 +75,6 @@ impl State {
             Decision::Wait(wait) => wait,
         };
         identify(ticket);
-        // A pause is no guess's doing, so its time does not count against a hold.
-        if wait.blocker.limit == Limit::NamedWait {
-            ticket.hold_until += wait.obstacle.opens.saturating_duration_since(now);
-        }
         if let Some(denial) = self.hopeless(lane, ticket, &wait, now) {
             return Entrance::Decided(Err(denial));
         }

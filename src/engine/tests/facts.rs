@@ -120,3 +120,19 @@ fn in_an_overload_of_a_guessed_limit_every_request_is_tried_and_few_are_retried(
         assert!(results[13_000..].iter().all(|ended| ended.took < 3.0), "by then nobody is held for long");
     });
 }
+
+#[test]
+fn a_wait_that_is_named_to_a_probe_binds_those_behind_it() {
+    simulate(async {
+        let settings = "circuit = { failures = 1, probe_path = '/health' }\nretry.max_attempts = 1";
+        let world = World::new(settings, 1, |hit| match hit.path.as_str() {
+            "/first" => status(503),
+            "/health" => status(429).header("retry-after", 7),
+            _ => status(200),
+        });
+        world.call(get("/first")).await;
+        sleep(secs(1.0)).await;
+        let ended = world.call(get("/first")).await;
+        assert!(ended.attempts == 1 && ended.took >= 7.0, "{ended:?}");
+    });
+}

@@ -8,14 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::bucket::{Bucket, Refill};
 use super::obstacle::{Basis, Obstacle};
+use super::suspicion::{FEWEST_REFUSALS, Suspicion};
 use super::usage::Usage;
 use super::{LONGEST_WINDOW, SHORTEST_WINDOW};
 use crate::policy::seconds;
 
-/// Up to one refusal for every two accepted calls is left to retries, which is most of what the budget pays for.
-const TOLERATED_FOR_EACH_ACCEPTED: f64 = 0.5;
-/// The fewest refusals that show anything: one request's default attempts.
-const FEWEST_REFUSALS: f64 = 4.0;
 /// So many accepted calls in a row confirm a limit. With a third refused at random, that happens once in 3,000 tries.
 const CONFIRMING_RUN: f64 = 20.0;
 /// The share of what got through that it may fall to, which is CUBIC's cut.
@@ -50,21 +47,8 @@ impl CallSample {
 #[derive(Clone, Copy, Debug)]
 pub struct Refusal {
     pub took: Duration,
-    /// How long a good reply usually takes.
-    pub usual_latency: Duration,
     /// It has stopped the whole scope, which costs so much that one is enough to learn from.
     pub began_pause: bool,
-}
-
-/// Refusals beyond those tolerated, counted in the order of sending (Page's CUSUM test).
-#[derive(Debug)]
-struct Suspicion {
-    excess: f64,
-    latest_call: u64,
-    fewest_in_flight: u32,
-    /// When the first of them was sent, and how many calls have been accepted between them.
-    since: Instant,
-    accepted: f64,
 }
 
 #[derive(Debug)]
@@ -72,6 +56,8 @@ struct LearnedLimit {
     /// Calls a second, or calls in flight if there is no bucket.
     value: f64,
     bucket: Option<Bucket>,
+    /// Until enough calls have been accepted to measure it, it holds only retries.
+    provisional: Option<Suspicion>,
     floor: f64,
     /// Its value after the latest refusal.
     base: f64,
@@ -109,8 +95,8 @@ impl AdaptiveLimit {
         self.learned.as_ref().is_some_and(|learned| learned.has_met_pause)
     }
 
-    pub fn obstacle(&self, in_flight: u32, now: Instant) -> Option<Obstacle> {
-        match self.learned.as_ref()? {
+    pub fn obstacle(&self, is_retry: bool, in_flight: u32, now: Instant) -> Option<Obstacle> {
+        match self.learned.as_ref().filter(|learned| is_retry || learned.provisional.is_none())? {
             LearnedLimit { bucket: Some(bucket), .. } => Obstacle::unless_in(bucket, 1.0, Basis::Guess, now),
             LearnedLimit { value, .. } if f64::from(in_flight) + 1.0 > *value => {
                 Some(Obstacle::no_slot(Basis::Guess, Duration::ZERO, now))
@@ -135,12 +121,36 @@ impl AdaptiveLimit {
         CallSample { usage, given: Some(given), was_limited, was_in_turn, was_at_floor }
     }
 
-    /// `is_enforced` unless first attempts go whatever the limit.
-    pub fn record(&mut self, sample: &CallSample, refusal: Option<Refusal>, is_enforced: bool, now: Instant) {
+    /// `is_enforced` unless first attempts go whatever the limit. `latency` is how long a good reply usually takes.
+    pub fn record(
+        &mut self,
+        sample: &CallSample,
+        refusal: Option<Refusal>,
+        is_enforced: bool,
+        latency: Duration,
+        now: Instant,
+    ) {
         let Some(learned) = &mut self.learned else {
-            return refusal.into_iter().for_each(|refusal| self.suspect(&sample.usage, refusal, now));
+            return refusal
+                .into_iter()
+                .for_each(|refusal| self.suspect(&sample.usage, refusal, latency, now));
         };
         let Some(given) = sample.given.filter(|_| sample.usage.last_sent >= learned.since) else { return };
+        if let Some(mut suspicion) = learned.provisional {
+            suspicion.record(&sample.usage, refusal.is_some());
+            if suspicion.is_measured() {
+                return *learned = LearnedLimit::measured(
+                    &suspicion,
+                    &sample.usage,
+                    learned.floor / FLOOR,
+                    learned.lag,
+                    latency,
+                    now,
+                );
+            }
+            learned.provisional = Some(suspicion);
+        }
+        let is_enforced = is_enforced && learned.provisional.is_none();
         let (in_flight, has_slots) = (f64::from(sample.usage.in_flight), learned.bucket.is_none());
         learned.throughput = sample.usage.recent;
         learned.is_confirmed |= refusal.is_some() && learned.accepted >= CONFIRMING_RUN;
@@ -181,56 +191,47 @@ impl AdaptiveLimit {
         self.learned.take_if(|learned| learned.bucket.is_some() && !learned.is_confirmed);
     }
 
-    pub fn suspect(&mut self, usage: &Usage, refusal: Refusal, now: Instant) {
+    pub fn suspect(&mut self, usage: &Usage, refusal: Refusal, latency: Duration, now: Instant) {
         if self.rests_until.is_some_and(|until| now < until) {
             return;
         }
-        let mut suspicion = Suspicion {
-            excess: 1.0,
-            latest_call: usage.sent,
-            fewest_in_flight: usage.in_flight,
-            since: usage.last_sent,
-            accepted: 0.0,
-        };
-        if let Some(known) = self.suspicion.take() {
-            // The calls since the latest refusal count as accepted. One that is refused after all takes that back.
-            let accepted = usage.sent.saturating_sub(known.latest_call) as f64 - 1.0;
-            let excess = known.excess - TOLERATED_FOR_EACH_ACCEPTED * accepted;
-            if excess > 0.0 {
-                suspicion.excess += excess;
-                (suspicion.since, suspicion.accepted) = (known.since, known.accepted + accepted);
-                suspicion.latest_call = known.latest_call.max(usage.sent);
-                suspicion.fewest_in_flight = known.fewest_in_flight.min(usage.in_flight);
-            }
-        }
-        let slots = f64::from(suspicion.fewest_in_flight);
-        // Each was refused with somewhat more company than accepted calls have. Slow refusals would be company themselves.
-        let points_to_concurrency = usage.usual_in_flight < slots
-            && slots <= 2.0 * (usage.usual_in_flight + 1.0)
-            && 2 * refusal.took < refusal.usual_latency;
+        let (suspicion, goodput) = (Suspicion::after(self.suspicion.take(), usage), usage.goodput());
+        let rate = || LearnedLimit::rate(goodput, refusal.took, now);
         // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
-        let is_slow = usage.goodput() < FLOOR;
-        if is_slow || (!refusal.began_pause && suspicion.excess < FEWEST_REFUSALS.max(usage.recent.sqrt())) {
-            self.suspicion = Some(suspicion);
-        } else if !refusal.began_pause && points_to_concurrency {
-            let floor = (slots * (1.0 - 2.0 * MARGIN) - 1.0).max(1.0);
-            self.learned = Some(LearnedLimit::new(slots, floor, refusal.took, now));
-        } else {
-            // A limiter is empty at each refusal, so it refills at least as fast as it accepted in between.
-            let span = usage.last_sent.saturating_duration_since(suspicion.since).as_secs_f64();
-            let refill =
-                Some((suspicion.accepted - 0.5) / span).filter(|rate| rate.is_finite()).unwrap_or(0.0);
-            self.learned = Some(LearnedLimit::rate(usage.goodput().max(refill), refusal.took, now));
+        if goodput < FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
+            return self.suspicion = Some(suspicion);
         }
+        self.learned = Some(if refusal.began_pause {
+            rate()
+        } else if suspicion.is_measured() {
+            LearnedLimit::measured(&suspicion, usage, goodput, refusal.took, latency, now)
+        } else {
+            LearnedLimit { provisional: Some(suspicion), ..rate() }
+        });
     }
 }
 
 impl LearnedLimit {
+    fn measured(
+        suspicion: &Suspicion,
+        usage: &Usage,
+        goodput: f64,
+        lag: Duration,
+        latency: Duration,
+        now: Instant,
+    ) -> Self {
+        match suspicion.slots(usage, lag, latency) {
+            Some(slots) => Self::new(slots, (slots * (1.0 - 2.0 * MARGIN) - 1.0).max(1.0), lag, now),
+            None => Self::rate(goodput.max(suspicion.refill(usage)), lag, now),
+        }
+    }
+
     fn new(value: f64, floor: f64, lag: Duration, since: Instant) -> Self {
         let (base, throughput, plateau) = (value, value, *PLATEAUS.start());
         Self {
             value,
             bucket: None,
+            provisional: None,
             floor,
             base,
             since,
@@ -273,7 +274,11 @@ impl LearnedLimit {
         // Well past its plateau the limit has moved, and is looked for as quickly as at first.
         let beyond = (self.windows - 1.25 * self.plateau).max(0.0);
         let cubic = 3.0 * MARGIN * (self.windows.powi(2) / self.plateau.powi(3)).max(beyond.powi(2));
-        let gain = if is_enforced || self.is_confirmed { cubic.min(HEADROOM) } else { HEADROOM };
+        let gain = if is_enforced || self.is_confirmed || self.provisional.is_some() {
+            cubic.min(HEADROOM)
+        } else {
+            HEADROOM
+        };
         self.value += self.value / calls * (1.0 - given + if sample.was_limited { gain } else { 0.0 });
     }
 

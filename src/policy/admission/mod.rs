@@ -15,6 +15,7 @@ mod lane;
 mod named_waits;
 mod obstacle;
 mod scopes;
+mod suspicion;
 mod table;
 mod throttle;
 mod ticket;
@@ -162,6 +163,7 @@ impl Admission {
                 (Limit::BetweenPauses, owner),
                 (Limit::Learned, owner),
                 (Limit::Budget, owner),
+                (Limit::Learned, scope.id),
                 (Limit::Announced, scope.id),
             ]
         });

@@ -119,11 +119,7 @@ impl Scopes {
                 && copies.pause(until, None, now)
                 && !copies.limit.is_active()
             {
-                copies.limit.suspect(
-                    &usage,
-                    Refusal { took: latency, usual_latency: latency, began_pause: true },
-                    now,
-                );
+                copies.limit.suspect(&usage, Refusal { took: latency, began_pause: true }, latency, now);
             }
             return Some((fingerprint, Obstacle::stop(Basis::Fact, until)));
         }
@@ -201,16 +197,12 @@ impl Scopes {
         let Some(scope) = ticket.scope else { return Settled::default() };
         let sent = draws.capacity.sample.usage.last_sent;
         let began_pause = matches!(report, CallReport::Throttled { wait: Some(wait), recheck }
-            if self.name_wait(scope, ticket.identity.fingerprint, now + wait, recheck, now));
-        let refusal = || Refusal {
-            took: now.saturating_duration_since(sent),
-            usual_latency: health.usual_latency(),
-            began_pause,
-        };
+            if !wait.is_zero() && self.name_wait(scope, ticket.identity.fingerprint, now + wait, recheck, now));
+        let refusal = || Refusal { took: now.saturating_duration_since(sent), began_pause };
         let is_accepted = matches!(report, CallReport::Success | CallReport::Answered);
         let is_overloaded = report == CallReport::Failed { overloaded: true };
         if is_accepted || is_overloaded {
-            self.learn(scope, ticket, &draws.capacity, is_overloaded.then(refusal), now);
+            self.learn(scope, ticket, &draws.capacity, is_overloaded.then(refusal), health, now);
         }
         // Its copies may have become a scope since it left.
         let owner = self.owner(scope, ticket);
@@ -218,7 +210,7 @@ impl Scopes {
         let own = draws.own.map(|own| if own.owner == owner { own } else { moved(own) });
         let is_throttled = matches!(report, CallReport::Throttled { .. });
         if let Some(own) = own.filter(|_| is_accepted || is_throttled) {
-            self.learn(scope, ticket, &own, is_throttled.then(refusal), now);
+            self.learn(scope, ticket, &own, is_throttled.then(refusal), health, now);
         }
         let mut settled = Settled { changed: began_pause, lifted: false };
         if let Some(throttle) = self.throttles.get_mut(&owner).filter(|throttle| throttle.covers(ticket)) {
@@ -237,7 +229,15 @@ impl Scopes {
         self.throttles.entry(EVERYONE).and_modify(|throttle| throttle.limit.record_outage());
     }
 
-    fn learn(&mut self, scope: Scope, ticket: &Ticket, draw: &Draw, refusal: Option<Refusal>, now: Instant) {
+    fn learn(
+        &mut self,
+        scope: Scope,
+        ticket: &Ticket,
+        draw: &Draw,
+        refusal: Option<Refusal>,
+        health: &Health,
+        now: Instant,
+    ) {
         let is_own = draw.owner != EVERYONE;
         let usage = if is_own { self.usage.get_mut(&scope.id) } else { Some(&mut self.all) };
         usage.into_iter().for_each(|usage| usage.record_result(&draw.sample.usage, refusal.is_some()));
@@ -250,7 +250,7 @@ impl Scopes {
         if let Some(throttle) = self.throttles.get_mut(&draw.owner).filter(|throttle| throttle.covers(ticket))
         {
             let is_enforced = !is_overloaded || throttle.limit.has_met_pause();
-            throttle.limit.record(&draw.sample, refusal, is_enforced, now);
+            throttle.limit.record(&draw.sample, refusal, is_enforced, health.usual_latency(), now);
         }
     }
 

@@ -103,7 +103,10 @@ impl Throttle {
                 )
             }
             Limit::BetweenPauses => {
-                let obstacle = self.limit.obstacle(in_flight, now).filter(|_| self.limit.has_met_pause())?;
+                let obstacle = self
+                    .limit
+                    .obstacle(!ticket.is_first_attempt(), in_flight, now)
+                    .filter(|_| self.limit.has_met_pause())?;
                 Some(Obstacle { basis: Basis::Fact, ..obstacle })
             }
             _ => {
@@ -112,7 +115,7 @@ impl Throttle {
                     .as_ref()
                     .filter(|pause| (ticket.arrived..=now).contains(&pause.bucket.not_before));
                 held.and_then(|pause| Obstacle::unless_in(&pause.bucket, 1.0, Basis::Guess, now))
-                    .or_else(|| self.limit.obstacle(in_flight, now))
+                    .or_else(|| self.limit.obstacle(!ticket.is_first_attempt(), in_flight, now))
             }
         }
     }
