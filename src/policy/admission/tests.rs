@@ -104,10 +104,15 @@ proptest! {
         for (gap, wanted) in &steps {
             now += *gap;
             budget.earn(&ticket(guessed(1), 1, now), 0, now);
-            retries += (0..*wanted).filter_map(|_| budget.lacks_credit_until(now).is_none().then(|| budget.spend(now))).count();
+            for _ in 0..*wanted {
+                if budget.lacks_credit_until(now).is_none() {
+                    budget.spend(now);
+                    retries += 1;
+                }
+            }
         }
         let earned = f64::from(burst) + ratio * steps.len() as f64 + (now - start).as_secs_f64();
-        prop_assert!(retries as f64 <= earned);
+        prop_assert!(f64::from(retries) <= earned);
     }
 
     #[test]
