@@ -208,6 +208,29 @@ async fn retries_keep_a_collapsed_upstream_down() {
 }
 
 #[tokio::test]
+async fn those_held_through_a_stall_do_not_bring_the_upstream_down_again() {
+    let args = "-s collapse:1h,limit=300,start=2s --rate 200 --duration 15s --methods GET";
+
+    let (code, output) =
+        simulate(&setup(""), &format!("{args} --expect served=100% --expect calls_per_request<1.15")).await;
+
+    assert_eq!(code, 0, "{output}");
+}
+
+#[tokio::test]
+async fn a_closed_loop_fills_a_limit_on_concurrency_and_no_retry_starves() {
+    let scenario = "rate = 200\nduration = '60s'\nmethods = 'GET'\ncallers = [{ workers = 8 }]
+        faults = [{ kind = 'concurrency', limit = 3, start = '0s', duration = '1h' }]";
+
+    let runs = json(&setup("").file("loop.toml", scenario), "-b -s loop.toml").await["runs"].take();
+
+    let [retryd, direct, _]: [Value; 3] = serde_json::from_value(runs).unwrap();
+    let successes = |run: &Value| run["outcomes"]["success"].as_f64().unwrap();
+    assert!(successes(&retryd) >= 0.95 * successes(&direct), "{retryd}");
+    assert_within(&retryd, "added_latency_max", 0.0..=2.0);
+}
+
+#[tokio::test]
 async fn a_backlog_and_a_slow_refusal_add_latency() {
     let [_, behind, _] = reads_meet("backlog,limit=5", "--duration 10s").await;
     let [_, refused, _] = reads_meet("outage,latency=2s", "--duration 1s").await;

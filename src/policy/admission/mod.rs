@@ -132,7 +132,8 @@ impl Admission {
             self.changed.insert(Blocker::CIRCUIT);
         }
         let settled = lane.settle(ticket, &grant.charges, report, left, now);
-        if self.circuit.is_open() {
+        // A host that is back after a moment was more likely pushed over by the load.
+        if self.circuit.outage(now).is_some_and(|outage| outage.age > SHORTEST_WINDOW / 4) {
             lane.scopes.record_outage();
         }
         if let Some(scope) = ticket.scope.filter(|_| settled.changed) {
