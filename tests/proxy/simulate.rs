@@ -429,7 +429,7 @@ async fn bad_input_names_the_place_and_what_is_allowed() {
         ("-s late.toml", "late.toml:2", "Lengthen `duration`"),
         ("-s crowd.toml", "crowd.toml:1", "at most 100"),
         ("-s flaky -c tagged.toml", "tagged.toml", "sec-websocket-version"),
-        ("-s world --seed 2 --duration 1s", "world 2", "`duration`"),
+        ("-s world --seed 2 --duration 1s", "world 2", "`start`"),
         ("--worlds 0", "--worlds", "1..=100000"),
         ("--worlds 1 --rate 5", "--worlds", "--rate"),
         ("--worlds 1 --seed 9 --upstream apj", "world 9", "`api`"),

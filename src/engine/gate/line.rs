@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use crate::policy::admission::{Blocker, Denial, Grant, Limit, Ticket, Wait};
+use crate::policy::admission::{Basis, Blocker, Denial, Grant, Limit, Ticket, Wait};
 use crate::policy::share::{Share, Turns};
 use crate::policy::{FOREVER, Named, Priority};
 
@@ -160,9 +160,9 @@ impl Line {
         allow_for_pause(&mut candidate.ticket, wait);
         let Candidate { lane, ticket } = candidate;
         self.joined += 1;
-        // A retry keeps its place, unless that would keep others from their first attempts at a learned limit.
-        let is_learned = matches!(wait.blocker.limit, Limit::Learned | Limit::Capacity);
-        let arrived = if is_learned { ticket.asked } else { ticket.arrived };
+        // A retry keeps its place, unless that would keep others from their first attempts at a guessed limit.
+        let is_guessed_limit = wait.obstacle.basis == Basis::Guess && wait.blocker != Blocker::CIRCUIT;
+        let arrived = if is_guessed_limit { ticket.asked } else { ticket.arrived };
         let place = WaiterId { priority: ticket.priority, arrived, number: self.joined };
         let (answer, receiver) = oneshot::channel();
         self.waiters.insert(place, Waiter { candidate, blocker: wait.blocker, until: wait.until, answer });
