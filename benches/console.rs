@@ -17,6 +17,7 @@ use crate::rig::origin::Origin;
 use crate::rig::peer::Contender;
 use crate::rig::proxy::{Proxy, Setup};
 use crate::rig::report::{Target, Verdicts};
+use crate::rig::store::{StoreArgs, queue_table};
 
 const BATCH_SIZE: u64 = 10_000;
 /// As many accounts as one limit keeps apart.
@@ -30,9 +31,8 @@ struct Args {
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(100..=10_000_000))]
     deliveries: u64,
 
-    /// An empty database to use in place of SQLite
-    #[arg(long, value_name = "postgres://...")]
-    store: Option<String>,
+    #[command(flatten)]
+    store: StoreArgs,
 
     #[command(flatten)]
     common: rig::CommonArgs,
@@ -49,11 +49,10 @@ async fn main() -> anyhow::Result<ExitCode> {
 }
 
 async fn measure(args: &Args, retryd: &Path, verdicts: &mut Verdicts) -> anyhow::Result<()> {
-    let (origin, store) =
-        (Origin::start(false)?, toml::Value::from(args.store.as_deref().unwrap_or("retryd.db")));
+    let (origin, queue) = (Origin::start(false)?, queue_table(args.store.location("retryd.db")));
     let url = format!("http://127.0.0.1:{}", origin.setup.upstream);
     let more_config = format!(
-        "[queue]\nstore = {store}\nkey = 'only for the benchmark'\nmax_size = '8GiB'\n\
+        "{queue}max_size = '8GiB'\n\
          [upstreams.hooks]\npreset = 'webhooks'\nhosts = '*'\nallow_networks = '127.0.0.1'\nallow_http = true\n\
          [upstreams.rejects]\nurl = '{url}/rejected'\nmode = 'queue'\n\
          [upstreams.limited]\nurl = '{url}'\nlimits = {{ rate = '1/h', per = 'tenant' }}"

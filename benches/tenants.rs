@@ -21,6 +21,7 @@ use crate::rig::origin::{EPOCH, Origin, TRANSIT_TIMES};
 use crate::rig::peer::Contender;
 use crate::rig::proxy::{Proxy, Setup};
 use crate::rig::report::{Target, Verdicts, median, quantile};
+use crate::rig::store::{StoreArgs, queue_table};
 
 const FEW: u32 = 10_000;
 const MANY: u32 = 100_000;
@@ -34,9 +35,8 @@ const SECRET: &str = "whsec_b25seSBmb3IgdGhlIGJlbmNobWFyaw";
 
 #[derive(clap::Parser)]
 struct Args {
-    /// An empty database to use in place of SQLite
-    #[arg(long, value_name = "postgres://...")]
-    store: Option<String>,
+    #[command(flatten)]
+    store: StoreArgs,
 
     #[command(flatten)]
     common: rig::CommonArgs,
@@ -54,7 +54,7 @@ async fn main() -> anyhow::Result<ExitCode> {
     let mut verdicts = Verdicts::default();
     for retryd in &args.common.retryd {
         verdicts.begin_table();
-        measure(&Bench::start(retryd, args.store.as_deref()).await?, &mut verdicts).await?;
+        measure(&Bench::start(retryd, args.store.location("retryd.db")).await?, &mut verdicts).await?;
     }
     Ok(verdicts.exit_code())
 }
@@ -105,10 +105,10 @@ fn healthy_tenant() -> u32 {
 }
 
 impl Bench {
-    async fn start(retryd: &Path, store: Option<&str>) -> anyhow::Result<Self> {
-        let (origin, store) = (Origin::start(false)?, toml::Value::from(store.unwrap_or("retryd.db")));
+    async fn start(retryd: &Path, store: &str) -> anyhow::Result<Self> {
+        let (origin, queue) = (Origin::start(false)?, queue_table(store));
         let more_config = format!(
-            "[queue]\nstore = {store}\nkey = 'only for the benchmark'\n[upstreams.hooks]\npreset = 'webhooks'\n\
+            "{queue}[upstreams.hooks]\npreset = 'webhooks'\n\
              hosts = '*'\nallow_networks = '127.0.0.1'\nallow_http = true"
         );
         let setup = Setup { workers: 2, more_config, ..origin.setup.clone() };

@@ -16,6 +16,7 @@ use clap::{Parser, value_parser};
 
 use crate::phases::Bench;
 use crate::rig::report::{Target, Verdicts};
+use crate::rig::store::StoreArgs;
 
 #[derive(Parser)]
 struct Args {
@@ -39,9 +40,8 @@ struct Args {
     #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
     dir: PathBuf,
 
-    /// An empty database to use in place of SQLite; the items are left in it
-    #[arg(long, value_name = "postgres://...", value_parser = postgres_url)]
-    store: Option<String>,
+    #[command(flatten)]
+    store: StoreArgs,
 
     #[command(flatten)]
     common: rig::CommonArgs,
@@ -61,9 +61,9 @@ async fn measure(args: &Args, retryd: &Path, verdicts: &mut Verdicts) -> anyhow:
     let dir = tempfile::tempdir_in(std::path::absolute(&args.dir)?).context("cannot use --dir")?;
     let file = dir.path().join("retryd.db");
     let upstreams = if args.order { &order::UPSTREAMS[..] } else { &[] };
-    let store = args.store.clone().unwrap_or_else(|| file.to_string_lossy().into_owned());
-    let bench = Bench::start(retryd, &store, args.concurrency, upstreams).await?;
-    let (kind, on_sqlite) = if args.store.is_some() { ("PostgreSQL", false) } else { ("SQLite", true) };
+    let file = file.to_string_lossy();
+    let bench = Bench::start(retryd, args.store.location(&file), args.concurrency, upstreams).await?;
+    let (kind, on_sqlite) = (args.store.kind(), args.store.store.is_none());
     println!("\n{} items on {kind}, with {} CPUs for everything.", args.items, phases::cpus());
 
     verdicts.begin_table();
@@ -120,9 +120,4 @@ async fn measure(args: &Args, retryd: &Path, verdicts: &mut Verdicts) -> anyhow:
     );
     row("Peak memory, MiB", bench.proxy.usage()?.peak_mib, Target::AtMost(100.0));
     Ok(())
-}
-
-fn postgres_url(text: &str) -> Result<String, &'static str> {
-    let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-    is_url.then(|| text.to_owned()).ok_or("for SQLite, name a folder with --dir")
 }

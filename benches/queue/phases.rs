@@ -14,6 +14,7 @@ use crate::rig::client::Client;
 use crate::rig::origin::Origin;
 use crate::rig::peer::Contender;
 use crate::rig::proxy::{Proxy, Setup};
+use crate::rig::store::queue_table;
 
 pub const CALLERS: u64 = 64;
 pub const BODY_SIZE: usize = 256;
@@ -21,7 +22,7 @@ const BATCH_SIZE: u64 = 10_000;
 const LISTING_TURNS: usize = 9;
 const LONGEST_DELIVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
-const FRUITLESS_SEARCH: &str = "/deliveries?q=in-no-item";
+const IN_NO_ITEM: &str = "in-no-item";
 
 pub struct Bench {
     pub proxy: Proxy,
@@ -42,10 +43,9 @@ impl Bench {
         more_upstreams: &[&str],
     ) -> anyhow::Result<Self> {
         let origin = Origin::start(false)?;
-        let store = toml::Value::from(store);
         let mut more_config =
             concurrency.map(|most| format!("delivery.concurrency = {most}\n")).unwrap_or_default();
-        more_config += &format!("[queue]\nstore = {store}\nkey = 'only for the benchmark'");
+        more_config += &queue_table(store);
         more_config +=
             &format!("\n[upstreams.rejects]\nurl = 'http://127.0.0.1:{}/rejected'", origin.setup.upstream);
         for name in more_upstreams {
@@ -132,7 +132,8 @@ impl Bench {
             ("By the oldest batch", "/deliveries?batch=batch-0".to_owned()),
             ("By key", by_key),
             ("One delivery", format!("/deliveries/{id}")),
-            ("One page of a search", FRUITLESS_SEARCH.to_owned()),
+            ("A search for a key", format!("/deliveries?q={}", key(items / 2))),
+            ("One page of a search", format!("/deliveries?q={IN_NO_ITEM}")),
             ("Batches", "/batches".to_owned()),
             ("Upstreams with their totals", "/upstreams".to_owned()),
         ])
@@ -150,10 +151,7 @@ impl Bench {
 
     pub async fn whole_search_seconds(&self) -> anyhow::Result<f64> {
         let (mut admin, start) = (Client::open(self.admin).await?, Instant::now());
-        let mut page = admin.api("GET", FRUITLESS_SEARCH).await?;
-        while let Some(next) = page["next"].as_str() {
-            page = admin.api("GET", &format!("{FRUITLESS_SEARCH}&cursor={next}")).await?;
-        }
+        admin.search_all(IN_NO_ITEM).await?;
         Ok(start.elapsed().as_secs_f64())
     }
 

@@ -52,6 +52,15 @@ impl Client {
         own.and_then(|state| state["deliveries"][status].as_u64()).context("the store cannot be read")
     }
 
+    /// Follows a search for `text` to its last page.
+    pub async fn search_all(&mut self, text: &str) -> anyhow::Result<()> {
+        let mut page = self.api("GET", &format!("/deliveries?q={text}")).await?;
+        while let Some(next) = page["next"].as_str() {
+            page = self.api("GET", &format!("/deliveries?q={text}&cursor={next}")).await?;
+        }
+        Ok(())
+    }
+
     /// `target` is below `/api`.
     pub async fn api(&mut self, method: &str, target: &str) -> anyhow::Result<Value> {
         let head = Request::builder().method(method).uri(format!("/api{target}"));

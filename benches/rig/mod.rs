@@ -12,6 +12,7 @@ pub mod peer;
 pub mod pki;
 pub mod proxy;
 pub mod report;
+pub mod store;
 pub mod usage;
 mod wire;
 

@@ -7,7 +7,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
@@ -142,6 +143,19 @@ impl Proxy {
         bail!("retryd's log names no admin port")
     }
 
+    /// Has retryd read its configuration again, and returns once that is in force.
+    pub async fn reload(&self) -> anyhow::Result<()> {
+        let reloads =
+            || fs::read_to_string(self.dir.path().join("log")).map(|log| log.matches("\"reloaded\"").count());
+        let (before, started) = (reloads()?, Instant::now());
+        kill_process(Pid::from_child(&self.process), Signal::HUP)?;
+        while reloads()? == before {
+            ensure!(started.elapsed() < STARTUP_TIMEOUT, "retryd did not reload");
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    }
+
     pub fn usage(&self) -> anyhow::Result<Usage> {
         self.family().usage()
     }
@@ -164,7 +178,7 @@ impl Drop for Proxy {
         // SIGKILL would leave nginx's workers behind.
         let terminated = self.peer == Peer::Nginx
             && matches!(self.process.try_wait(), Ok(None))
-            && Command::new("kill").arg(self.process.id().to_string()).status().is_ok();
+            && kill_process(Pid::from_child(&self.process), Signal::TERM).is_ok();
         if !terminated {
             let _ = self.process.kill();
         }

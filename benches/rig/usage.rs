@@ -39,6 +39,11 @@ impl Family {
         Ok(Duration::from_nanos(nanos))
     }
 
+    /// The peak of memory then starts again from what is in use.
+    pub fn reset_peak(&self) -> std::io::Result<()> {
+        self.0.iter().try_for_each(|process| fs::write(format!("/proc/{process}/clear_refs"), "5"))
+    }
+
     pub fn usage(&self) -> anyhow::Result<Usage> {
         let mut usage = Usage::default();
         for process in &self.0 {
