@@ -16,7 +16,7 @@ pub(super) fn predecessor_of(transaction: &mut Transaction<'_>, item: &Item) -> 
     let Some(sequence) = Sequence::of(item).filter(|_| item.turn == Some(Turn::Waiting)) else {
         return Ok(None);
     };
-    let Members { current, first_try, .. } = sequence.members(transaction.database, "min")?;
+    let Members { current, first_try, .. } = sequence.members(transaction.database, "ASC")?;
     let current = transaction.items("WHERE number = $1", params![current])?.pop();
     Ok(current.map(|item| Predecessor::Delivery(item.into())).or(first_try.map(|_| Predecessor::FirstTry)))
 }

@@ -30,15 +30,17 @@ impl Sequence {
         Some(Self { key: item.order.as_ref()?.key.clone(), upstream: item.upstream.clone() })
     }
 
-    /// Of those that wait, the one that the aggregate `end` picks: `min` or `max`.
-    pub(super) fn members(&self, database: &mut dyn Database, end: &str) -> Result<Members> {
-        const OWN: &str = "WHERE upstream = $1 AND order_key = $2";
+    /// Of those that wait, the one that comes first in the order `sorting`, which is `ASC` or `DESC`.
+    pub(super) fn members(&self, database: &mut dyn Database, sorting: &str) -> Result<Members> {
         // An instance that knows only format 1 finishes a delivery without clearing its turn.
         const UNFINISHED: &str = "AND status <> 'delivered' AND status <> 'discarded'";
+        let first =
+            |turn, sorting| numbers_sql(database, &format!("turn = {turn} {UNFINISHED}"), sorting, "1");
+        // The index still has entries for those that had the turn before, until PostgreSQL's next vacuum.
         let sql = format!(
-            "SELECT (SELECT {end}(number) FROM deliveries {OWN} {UNFINISHED} AND turn = 1), \
-             (SELECT {end}(number) FROM deliveries {OWN} {UNFINISHED} AND turn = 0), \
-             (SELECT number FROM first_tries {OWN})"
+            "SELECT ({}), ({}), (SELECT number FROM first_tries WHERE upstream = $1 AND order_key = $2)",
+            first(1, "DESC"),
+            first(0, sorting)
         );
         let rows = database.rows(&sql, params![&self.upstream, &self.key], |row| {
             Ok(Members { current: row.take()?, waiting: row.take()?, first_try: row.take()? })
@@ -47,19 +49,19 @@ impl Sequence {
     }
 
     pub(super) fn last_number(&self, database: &mut dyn Database) -> Result<Option<i64>> {
-        let Members { current, waiting, first_try } = self.members(database, "max")?;
+        let Members { current, waiting, first_try } = self.members(database, "DESC")?;
         Ok(current.max(waiting).max(first_try))
     }
 
     /// Whether some wait although nobody has the turn, as after damage or an older instance's work.
     pub(super) fn is_stalled(&self, database: &mut dyn Database) -> Result<bool> {
-        let members = self.members(database, "min")?;
+        let members = self.members(database, "ASC")?;
         Ok(matches!(members, Members { current: None, waiting: Some(_), first_try: None }))
     }
 
     /// Gives the turn to the earliest member. A later one that has it keeps it only while it is being sent.
     pub(super) fn pass_turn(&self, database: &mut dyn Database) -> Result<()> {
-        let Members { current, waiting: Some(next), first_try: None } = self.members(database, "min")? else {
+        let Members { current, waiting: Some(next), first_try: None } = self.members(database, "ASC")? else {
             return Ok(());
         };
         if let Some(current) = current {
@@ -70,6 +72,16 @@ impl Sequence {
         }
         database.execute("UPDATE deliveries SET turn = 1 WHERE number = $1", params![next]).map(drop)
     }
+}
+
+/// Reads one end of the sequence `$1`, `$2` from its index. With `min` or `max`, or in order of numbers alone, PostgreSQL
+/// may read the whole sequence or walk through every other delivery.
+fn numbers_sql(database: &dyn Database, test: &str, sorting: &str, limit: &str) -> String {
+    let (index, upstream) = (database.indexed_by("by_sequence"), (database.syntax().leading)("$1"));
+    format!(
+        "SELECT number FROM deliveries {index} WHERE upstream = {upstream} AND order_key = $2 AND {test} \
+         ORDER BY upstream {sorting}, number {sorting} LIMIT {limit}"
+    )
 }
 
 /// The item's turn in its new state. One that comes into its sequence waits.
@@ -87,8 +99,8 @@ pub(super) fn turn_of(item: &Item, before: Option<Turn>) -> Option<Turn> {
 pub(super) fn count_held_back(database: &mut dyn Database, item: &mut Item) -> Result<()> {
     let is_stuck = item.status == Status::NeedsAttention && item.turn.is_some();
     if let Some(Sequence { upstream, key }) = Sequence::of(item).filter(|_| is_stuck) {
-        let sql = "SELECT count(*) FROM (SELECT number FROM deliveries WHERE upstream = $1 AND order_key = $2 \
-                   AND turn = 0 AND number > $3 ORDER BY number LIMIT $4) AS behind";
+        let behind = numbers_sql(database, "turn = 0 AND number > $3", "ASC", "$4");
+        let sql = &format!("SELECT count(*) FROM ({behind}) AS behind");
         item.holds_back = database.value(sql, params![&upstream, &key, item.number, MOST_COUNTED])?;
     }
     Ok(())
