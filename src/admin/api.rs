@@ -67,7 +67,7 @@ async fn list(State(admin): State<Admin>, mut input: Input) -> Answer<Listing> {
     let (filter, limit, cursor) =
         (input.filter()?, input.limit()?, input.parsed("cursor", "a listing's `next`")?);
     input.finish()?;
-    Ok(Json(admin.queue()?.list_described(filter, cursor, limit).await?))
+    Ok(Json(admin.queue()?.look_up(filter, cursor, limit).await?))
 }
 
 async fn show(admin: State<Admin>, user: Extension<User>, Path(id): Path<String>) -> Answer<DeliveryView> {

@@ -23,6 +23,15 @@ use crate::text::mask::masked;
 const DESCRIBED_BYTES: i64 = 1 << 20;
 const EXCERPT: usize = 100;
 
+/// How much a listing tells of each delivery that is small enough to read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    Unread,
+    /// Its path, without what the rest of it shows to be secret.
+    Path,
+    Description,
+}
+
 impl Queue {
     /// Newest first. `cursor` is a listing's `next`.
     pub async fn list(
@@ -31,7 +40,7 @@ impl Queue {
         cursor: Option<i64>,
         limit: usize,
     ) -> Result<Listing, StoreError> {
-        self.listing(filter, cursor, limit, 0).await
+        self.listing(filter, cursor, limit, Detail::Unread).await
     }
 
     /// As [`Self::list`], with a [`Description`] of each that is small enough.
@@ -41,17 +50,17 @@ impl Queue {
         cursor: Option<i64>,
         limit: usize,
     ) -> Result<Listing, StoreError> {
-        self.listing(filter, cursor, limit, DESCRIBED_BYTES).await
+        self.listing(filter, cursor, limit, Detail::Description).await
     }
 
-    /// It reads bodies and replies for less than `budget` bytes.
-    async fn listing(
+    pub(super) async fn listing(
         &self,
         filter: Filter,
         cursor: Option<i64>,
         limit: usize,
-        mut budget: i64,
+        detail: Detail,
     ) -> Result<Listing, StoreError> {
+        let mut budget = if detail == Detail::Unread { 0 } else { DESCRIBED_BYTES };
         let snapshot = self.store.snapshot().await?.to_string();
         let page = self.store.list(filter, Direction::NewestFirst, cursor, limit).await?;
         let fits = |item: &&Item| {
@@ -65,7 +74,7 @@ impl Queue {
         let items = page.items.into_iter().map(|(item, matched)| {
             let contents =
                 sealed.remove(&item.number).map(|sealed| Contents::open(&item, sealed, &self.sealer));
-            Summary { matched, ..contents.map_or_else(|| (&item).into(), |own| summary(&item, &own)) }
+            Summary { matched, ..contents.map_or_else(|| (&item).into(), |own| summary(&item, &own, detail)) }
         });
         Ok(Listing { items: items.collect(), next: page.next.map(|next| next.to_string()), snapshot })
     }
@@ -104,7 +113,7 @@ impl Queue {
                 [id].into_iter().chain(hidden.iter().map(String::as_str)).map(str::as_bytes),
             )),
             not_before: item.progress.not_before,
-            summary: summary(item, &contents),
+            summary: summary(item, &contents, Detail::Description),
             waiting_behind: predecessor.map(PredecessorView::from),
             request,
             original: contents.original.as_ref().map(shown),
@@ -236,9 +245,10 @@ impl Queue {
     }
 }
 
-fn summary(item: &Item, contents: &Contents) -> Summary {
+fn summary(item: &Item, contents: &Contents, detail: Detail) -> Summary {
     let path = masked(&shown_path(&item.path, &contents.hidden));
-    Summary { description: describe(contents), path, ..item.into() }
+    let description = (detail == Detail::Description).then(|| describe(contents)).flatten();
+    Summary { description, path, ..item.into() }
 }
 
 fn describe(Contents { request, hidden, .. }: &Contents) -> Option<Description> {

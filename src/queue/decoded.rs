@@ -145,11 +145,13 @@ impl Decoded {
             return Self { format: Format::Multipart(boundary.to_string()), ..decoded };
         }
         let (text, has_errors) = decode_unless_binary(&plain, charset);
+        let is_binary = is_binary(&text, has_errors);
         // curl labels every body a form unless it is told otherwise, so the content decides first.
         let values = json::count_values(&text);
-        let first_name = text.split(['=', '&']).next().unwrap_or_default();
-        let is_form = !first_name.trim_end().contains([' ', '\n', '<', '"']) && !text.starts_with(['{', '[']);
-        if is_form && kind.subtype() == mime::WWW_FORM_URLENCODED && !is_binary(&text, has_errors) {
+        let first_name = || text.split(['=', '&']).next().unwrap_or_default();
+        let is_form =
+            !text.starts_with(['{', '[']) && !first_name().trim_end().contains([' ', '\n', '<', '"']);
+        if is_form && kind.subtype() == mime::WWW_FORM_URLENCODED && !is_binary {
             return Self { format: Format::Form, ..decoded };
         }
         let is_lines =
@@ -158,12 +160,12 @@ impl Decoded {
         decoded.format = if values.is_some() { Format::Json } else { Format::Text };
         decoded.expects_json = is_one_value || (decoded.expects_json && !is_lines);
         decoded.is_spread = is_one_value && !text.trim().contains('\n');
-        decoded.limit = limit.or(is_binary(&text, has_errors).then_some(ViewLimit::Binary));
+        decoded.limit = limit.or(is_binary.then_some(ViewLimit::Binary));
         if let Cow::Owned(text) = &text {
             decoded.is_reversible = *charset.encode(text).0 == *plain;
             decoded.source = text.clone().into();
         }
-        if is_binary(&text, has_errors) {
+        if is_binary {
             decoded.source.clear();
         }
         decoded
@@ -187,6 +189,17 @@ impl Decoded {
             }
         }
         text
+    }
+
+    /// The view with nothing hidden, and in any layout. It is far quicker to make, and is not for showing.
+    pub fn unmasked(&self) -> Cow<'_, str> {
+        match self.format {
+            Format::Text => self.source_text().into(),
+            Format::Json => json::without_needless_escapes(self.source_text()),
+            _ => {
+                self.unmasked_pieces().flat_map(|piece| [piece.gap.0, piece.shown]).collect::<String>().into()
+            }
+        }
     }
 
     /// The values that the view hides, in order.
@@ -333,7 +346,12 @@ impl Decoded {
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
-        let pieces: Pieces<'_> = match &self.format {
+        let mut marker = Marker::new(&self.known_secrets, self.is_json(), self.is_error);
+        self.unmasked_pieces().map(move |piece| marker.hide(piece))
+    }
+
+    fn unmasked_pieces(&self) -> Pieces<'_> {
+        match &self.format {
             Format::Text => {
                 let text = self.source_text();
                 Box::new(lines(text, [secrets_in(text), self.known_secrets.find(text)].map(merged)))
@@ -341,9 +359,7 @@ impl Decoded {
             Format::Json => Box::new(json::pieces(self.source_text(), self.is_spread)),
             Format::Form => Box::new(fields::pairs(&self.source, self.charset)),
             Format::Multipart(boundary) => Box::new(fields::parts(&self.source, boundary, self.charset)),
-        };
-        let mut marker = Marker::new(&self.known_secrets, self.is_json(), self.is_error);
-        pieces.map(move |piece| marker.hide(piece))
+        }
     }
 
     /// The pieces of an edited view.

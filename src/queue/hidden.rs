@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use http::HeaderMap;
 use http::header::{COOKIE, SET_COOKIE};
+use http::{HeaderMap, HeaderName};
 use percent_encoding::percent_decode_str;
 
 use super::decoded::{Decoded, misplaced, secrets_in};
@@ -149,13 +149,17 @@ impl Hidden {
         headers: &HeaderMap,
         is_secret: impl Fn(&str) -> bool,
     ) -> Vec<(String, Concealed<'static>)> {
-        let joined = headers.keys().map(|name| {
-            let values = headers.get_all(name).iter().map(|value| header_text(value.as_bytes()));
-            let text = values.collect::<Vec<_>>().join(", ");
-            let is_whole = is_secret(name.as_str()) || is_secret_field(name.as_str(), &text);
-            (name.to_string(), if is_whole { Concealed::from(0, text) } else { self.in_url(text.into()) })
-        });
-        joined.collect()
+        headers
+            .keys()
+            .map(|name| (name.to_string(), self.header(headers, name, is_secret(name.as_str()))))
+            .collect()
+    }
+
+    pub fn header(&self, headers: &HeaderMap, name: &HeaderName, is_secret: bool) -> Concealed<'static> {
+        let values = headers.get_all(name).iter().map(|value| header_text(value.as_bytes()));
+        let text = values.collect::<Vec<_>>().join(", ");
+        let is_whole = is_secret || is_secret_field(name.as_str(), &text);
+        if is_whole { Concealed::from(0, text) } else { self.in_url(text.into()) }
     }
 
     /// As [`Self::text`], where it may be a URL with a token in its path, or with another URL escaped inside it.

@@ -17,6 +17,7 @@ mod intake;
 mod item;
 mod journal;
 mod leases;
+mod lookup;
 mod message;
 mod migrate;
 mod notification;

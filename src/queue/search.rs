@@ -1,5 +1,9 @@
 //! Looks for text in a delivery as a person sees it, whatever its case, its script and the spaces in it.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use http::HeaderName;
 use serde::Serialize;
 use unicode_normalization::char::decompose_compatible;
 
@@ -7,6 +11,7 @@ use super::display::{shown_path, shown_query};
 use super::hidden::Hidden;
 use super::item::Item;
 use super::message::StoredRequest;
+use crate::text::digest::Digest;
 use crate::text::escapes::{EscapedText, LARGEST_UNESCAPED};
 
 /// The console names a delivery by this much of its id. Fewer digits would match ids by chance.
@@ -17,6 +22,7 @@ const CONTEXT: usize = 40;
 const SEPARATORS: [char; 6] = ['-', '_', '.', ':', '/', '#'];
 /// Nearly every request has these, so they tell none from another.
 const COMMON_HEADERS: [&str; 3] = ["accept", "content-", "user-agent"];
+static NOTHING_HIDDEN: LazyLock<Hidden> = LazyLock::new(Hidden::default);
 
 /// Why a search found a delivery.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -32,18 +38,65 @@ pub struct Search {
     /// Without its separators, if that leaves anything.
     loose: Option<String>,
     has_words: bool,
+    /// Digests of the paths and headers that did not match, since most deliveries have the same ones.
+    misses: BTreeSet<u64>,
+    /// Kept so that each text needs no memory of its own.
+    haystack: String,
     /// The bytes of text that have been looked through.
     pub effort: usize,
 }
 
 impl Search {
     pub fn new(text: &str) -> Self {
-        let loose = Some(folded(text).replace(SEPARATORS, "")).filter(|loose| !loose.is_empty());
-        Self { folded: folded(text), loose, has_words: text.trim().contains(char::is_whitespace), effort: 0 }
+        Self {
+            folded: folded(text),
+            loose: Some(folded(text).replace(SEPARATORS, "")).filter(|loose| !loose.is_empty()),
+            has_words: text.trim().contains(char::is_whitespace),
+            misses: BTreeSet::new(),
+            haystack: String::new(),
+            effort: 0,
+        }
+    }
+
+    /// A quick test that rules out most deliveries, before it is worked out what they hide. Its time does not depend on
+    /// whether the text is part of anything that is stored encrypted and hidden.
+    pub fn may_find(&mut self, item: &Item, request: Option<&StoredRequest>) -> bool {
+        let none = &*NOTHING_HIDDEN;
+        if self.in_names(item).is_some()
+            || self.unless_missed(Digest::default().with(&item.path), |search| search.in_path(item, none))
+        {
+            return true;
+        }
+        let Some(request) = request else { return false };
+        let decoded = request.decoded();
+        let body = if request.is_body_secret { decoded.text(usize::MAX).into() } else { decoded.unmasked() };
+        self.effort += body.len();
+        self.in_query(request, none).is_some()
+            || self.in_body(&body).is_some()
+            || telling_headers(request).any(|name| {
+                let digest = Digest::default().with([request.lists(name.as_str()).into()]).with(name);
+                let digest = request.call.headers.get_all(name).iter().fold(digest, Digest::with);
+                self.unless_missed(digest, |search| search.in_header(request, name, none))
+            })
+    }
+
+    fn unless_missed(&mut self, part: Digest, find: impl FnOnce(&mut Self) -> Option<Match>) -> bool {
+        let is_found = !self.misses.contains(&part.finish()) && find(self).is_some();
+        self.misses.extend((!is_found).then(|| part.finish()));
+        is_found
     }
 
     /// What the view hides cannot be found.
     pub fn find(&mut self, item: &Item, request: Option<&StoredRequest>, hidden: &Hidden) -> Option<Match> {
+        self.in_names(item).or_else(|| self.in_path(item, hidden)).or_else(|| {
+            let request = request?;
+            self.in_query(request, hidden)
+                .or_else(|| self.in_body(&hidden.body(request.decoded()).text(usize::MAX)))
+                .or_else(|| telling_headers(request).find_map(|name| self.in_header(request, name, hidden)))
+        })
+    }
+
+    fn in_names(&mut self, item: &Item) -> Option<Match> {
         let is_id = self.folded.len() >= SHORTEST_ID
             && (item.id.starts_with(&self.folded) || item.id.ends_with(&self.folded));
         let names = [
@@ -55,47 +108,51 @@ impl Search {
             ("host", item.host.as_deref()),
             ("idempotency key", item.generated_key()),
         ];
-        let mut names = names.into_iter().filter_map(|(field, text)| Some((field, text?)));
-        names.find_map(|(field, text)| self.find_in(field, text, true)).or_else(|| {
-            let mut find_in = |field, text: &str| self.find_in(field, text, self.has_words);
-            let unescaped =
-                |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-            let path = shown_path(&item.path, hidden);
-            find_in("path", &unescaped(&path)).or_else(|| find_in("path", &path)).or_else(|| {
-                let (request, query) = (request?, shown_query(request?, hidden));
-                let mut headers = request.call.headers.clone();
-                let common = headers
-                    .keys()
-                    .filter(|name| COMMON_HEADERS.iter().any(|own| name.as_str().starts_with(own)));
-                Vec::from_iter(common.cloned()).into_iter().for_each(|name| drop(headers.remove(name)));
-                find_in("query", &unescaped(&query.replace('+', " ")))
-                    .or_else(|| find_in("query", &query))
-                    .or_else(|| {
-                        let body = hidden.body(request.decoded()).text(usize::MAX);
-                        let has_entities =
-                            body.starts_with('<') && body.contains('&') && body.len() <= LARGEST_UNESCAPED;
-                        let plain = || Some(EscapedText::new(body.as_bytes()).unescaped().next()?.0);
-                        find_in("body", &body).or_else(|| find_in("body", &has_entities.then(plain)??))
-                    })
-                    .or_else(|| {
-                        hidden
-                            .headers(&headers, |name| request.hides(name))
-                            .iter()
-                            .find_map(|(_, value)| find_in("headers", &value.shown()))
-                    })
-            })
-        })
+        names.into_iter().find_map(|(field, text)| self.find_in(field, text?, true))
+    }
+
+    fn in_path(&mut self, item: &Item, hidden: &Hidden) -> Option<Match> {
+        let path = shown_path(&item.path, hidden);
+        self.in_url("path", &path, &path)
+    }
+
+    fn in_query(&mut self, request: &StoredRequest, hidden: &Hidden) -> Option<Match> {
+        let query = shown_query(request, hidden);
+        self.in_url("query", &query.replace('+', " "), &query)
+    }
+
+    fn in_url(&mut self, field: &'static str, escaped: &str, written: &str) -> Option<Match> {
+        let plain = percent_encoding::percent_decode_str(escaped).decode_utf8_lossy();
+        self.find_in(field, &plain, self.has_words).or_else(|| self.find_in(field, written, self.has_words))
+    }
+
+    fn in_body(&mut self, body: &str) -> Option<Match> {
+        let has_entities = body.starts_with('<') && body.contains('&') && body.len() <= LARGEST_UNESCAPED;
+        let plain = || Some(EscapedText::new(body.as_bytes()).unescaped().next()?.0);
+        self.find_in("body", body, self.has_words)
+            .or_else(|| self.find_in("body", &has_entities.then(plain)??, self.has_words))
+    }
+
+    fn in_header(&mut self, request: &StoredRequest, name: &HeaderName, hidden: &Hidden) -> Option<Match> {
+        let value = hidden.header(&request.call.headers, name, request.hides(name.as_str()));
+        self.find_in("headers", &value.shown(), self.has_words)
     }
 
     /// With `is_loose`, separators do not count.
     fn find_in(&mut self, field: &'static str, text: &str, is_loose: bool) -> Option<Match> {
-        self.effort += text.len();
         let loose = self.loose.as_ref().filter(|_| is_loose);
         let (wanted, counts) =
             (loose.unwrap_or(&self.folded), |letter: char| loose.is_none() || !SEPARATORS.contains(&letter));
-        let mut all = folded(text);
-        loose.inspect(|_| all.retain(counts));
-        let start = all.find(wanted)?;
+        let all = &mut self.haystack;
+        all.clear();
+        text.chars().for_each(|letter| {
+            fold(letter, |folded| {
+                if counts(folded) {
+                    all.push(folded)
+                }
+            })
+        });
+        let start = all.contains(wanted).then(|| all.find(wanted))??;
         // Folding changes lengths, so the match is found again in the text itself.
         let mut length = 0;
         let mut ends = text.char_indices().map(|(at, letter)| {
@@ -115,6 +172,14 @@ impl Search {
     }
 }
 
+fn telling_headers(request: &StoredRequest) -> impl Iterator<Item = &HeaderName> {
+    request
+        .call
+        .headers
+        .keys()
+        .filter(|name| !COMMON_HEADERS.iter().any(|own| name.as_str().starts_with(own)))
+}
+
 pub fn folded(text: &str) -> String {
     let mut all = String::with_capacity(text.len());
     text.chars().for_each(|letter| fold(letter, |folded| all.push(folded)));
@@ -122,10 +187,11 @@ pub fn folded(text: &str) -> String {
 }
 
 /// By way of upper case, which makes `ß` and `ss` alike, and the two forms of sigma.
+#[inline]
 fn fold(letter: char, mut emit: impl FnMut(char)) {
     match letter {
+        '!'..='~' => emit(letter.to_ascii_lowercase()),
         _ if letter.is_whitespace() => {}
-        _ if letter.is_ascii() => emit(letter.to_ascii_lowercase()),
         _ => decompose_compatible(letter, |part| {
             let lower = part.to_lowercase().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
             // The dot is what `İ` has beyond `I`.

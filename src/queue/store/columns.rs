@@ -94,8 +94,7 @@ pub fn turn(item: &Item) -> [Param<'_>; 1] {
 
 /// Takes the columns of [`FIXED`], [`STATE`], [`PROGRESS`] and [`TURN`], in that order.
 pub fn read_item(row: &mut Row, now: Millis) -> Item {
-    let names = &mut [FIXED, STATE, PROGRESS, TURN].into_iter().flat_map(|list| list.split(','));
-    let mut row = Reader { row, names, damaged: Vec::new() };
+    let mut row = Reader { row, place: 0, damaged: Vec::new() };
     let number = row.next().unwrap_or(0);
     let mut item = Item {
         number,
@@ -164,14 +163,18 @@ pub fn read_item(row: &mut Row, now: Millis) -> Item {
 /// Reads a row from left to right, and notes each column that holds what retryd would not have written.
 struct Reader<'a> {
     row: &'a mut Row,
-    names: &'a mut dyn Iterator<Item = &'static str>,
+    place: usize,
     damaged: Vec<&'static str>,
 }
 
 impl Reader<'_> {
     fn checked<T: FromCell>(&mut self, is_valid: impl Fn(&T) -> bool) -> Option<T> {
-        let (name, value) = (self.names.next(), self.row.take().ok().filter(is_valid));
-        self.damaged.extend(name.filter(|_| value.is_none()).map(str::trim));
+        let value = self.row.take().ok().filter(is_valid);
+        if value.is_none() {
+            let mut names = [FIXED, STATE, PROGRESS, TURN].into_iter().flat_map(|list| list.split(','));
+            self.damaged.extend(names.nth(self.place).map(str::trim));
+        }
+        self.place += 1;
         value
     }
 

@@ -9,7 +9,7 @@ use super::transaction::Transaction;
 use super::{Result, Store};
 use crate::policy::Named;
 use crate::policy::schedule::Reason;
-use crate::queue::hidden::{Contents, Hidden};
+use crate::queue::hidden::Contents;
 use crate::queue::item::{Item, Order, Status, millis_at};
 use crate::queue::message::{SealedRequest, StoredRequest};
 use crate::queue::search::{Match, Search};
@@ -185,8 +185,7 @@ fn list(
         let request =
             sealed.and_then(|sealed| StoredRequest::open(sealed, transaction.sealer, &item.id, &item.method));
         search.effort += item.body_size as usize;
-        // What else the delivery hides is worked out only for one that seems to match.
-        if search.find(item, request.as_ref(), &Hidden::default()).is_some() {
+        if search.may_find(item, request.as_ref()) {
             let sealed = contents(transaction, &[item])?.pop().unwrap_or_default();
             let Contents { request, hidden, .. } = Contents::open(item, sealed, transaction.sealer);
             page.items.extend(
