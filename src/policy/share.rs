@@ -38,8 +38,13 @@ pub struct Turns {
 impl Turns {
     /// The caller with the lowest goes first.
     pub fn rank(&self, share: Share) -> (u64, u64) {
-        let next = self.next.get(&share.caller).copied().unwrap_or(0);
+        let next = self.next_of(share);
         (next.max(self.now), next)
+    }
+
+    /// It orders callers as [`Self::rank`] does, and changes only with the caller's own turns.
+    pub fn next_of(&self, share: Share) -> u64 {
+        self.next.get(&share.caller).copied().unwrap_or(0)
     }
 
     pub fn take(&mut self, share: Share) {

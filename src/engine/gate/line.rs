@@ -46,8 +46,33 @@ struct Waiters {
     serves_newest_first: bool,
     is_stopped: bool,
     callers: BTreeMap<Share, CallersPlaces>,
+    count: usize,
     turns: Turns,
+    /// Each caller's first request: in the order of the callers' turns, and in that of the line.
+    by_turn: BTreeSet<(u64, WaiterId, Share)>,
+    firsts: BTreeSet<WaiterId>,
     timer: Option<Instant>,
+}
+
+impl Waiters {
+    /// For a change to one caller's places or its turn.
+    fn change(&mut self, share: Share, change: impl FnOnce(&mut CallersPlaces, &mut Turns)) {
+        let own = self.callers.entry(share).or_default();
+        if let Some(first) = own.places.first() {
+            self.by_turn.remove(&(self.turns.next_of(share), *first, share));
+            self.firsts.remove(first);
+        }
+        self.count -= own.places.len();
+        change(own, &mut self.turns);
+        self.count += own.places.len();
+        match own.places.first() {
+            Some(first) => {
+                self.by_turn.insert((self.turns.next_of(share), *first, share));
+                self.firsts.insert(*first);
+            }
+            None => drop(self.callers.remove(&share)),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -115,6 +140,10 @@ impl Line {
         self.lanes.get(&lane).map_or(0, |shares| shares.count)
     }
 
+    pub fn len_of(&self, blocker: Blocker) -> usize {
+        self.queues.get(&blocker).map_or(0, |queue| queue.count)
+    }
+
     /// How many would be served before a new request: those of its own caller that are at least as urgent, and the turns
     /// that the other callers get meanwhile.
     pub fn ahead(&self, blocker: Blocker, newcomer: &Ticket) -> usize {
@@ -138,14 +167,15 @@ impl Line {
     /// The next to be served, of those that are at least so urgent. The callers take turns, and each one's most urgent
     /// request goes first: the oldest of those, or the newest.
     pub fn head(&self, blocker: Blocker, least_urgent: Priority) -> Option<(WaiterId, &Candidate)> {
-        let Waiters { callers, turns, serves_newest_first, .. } = self.queues.get(&blocker)?;
-        let firsts =
-            callers.iter().filter_map(|(share, own)| Some((*share, *own.places.first()?, &own.places)));
-        let (_, mut head, places) = firsts
-            .filter(|(_, first, _)| first.priority <= least_urgent)
-            .min_by_key(|(share, first, _)| (turns.rank(*share), *first))?;
+        let Waiters { callers, by_turn, firsts, serves_newest_first, .. } = self.queues.get(&blocker)?;
+        firsts.first().filter(|first| first.priority <= least_urgent)?;
+        let &(_, mut head, share) = by_turn.iter().find(|(_, first, _)| first.priority <= least_urgent)?;
         if *serves_newest_first {
-            head = *places.range(..WaiterId { arrived: head.arrived + FOREVER, ..head }).next_back()?;
+            head = *callers
+                .get(&share)?
+                .places
+                .range(..WaiterId { arrived: head.arrived + FOREVER, ..head })
+                .next_back()?;
         }
         Some((head, self.candidate(head)?))
     }
@@ -178,9 +208,7 @@ impl Line {
             arrived: ticket.arrived,
             number: u64::MAX,
         });
-        let callers = self.queues.get(&blocker)?.callers.values();
-        let first =
-            *callers.filter_map(|caller| caller.places.first()).min().filter(|first| **first < own)?;
+        let first = *self.queues.get(&blocker)?.firsts.first().filter(|first| **first < own)?;
         let costs = self.candidate(first)?.ticket.costs().iter().filter(|cost| cost.estimate > 0.0);
         let shares = costs.map(|cost| Cost::in_unit(cost.unit, ticket.costs()).estimate / cost.estimate);
         Some((first, shares.reduce(f64::min).filter(|share| *share < 1.0)?))
@@ -188,11 +216,8 @@ impl Line {
 
     /// All in a queue, and the interactive ones among them.
     pub fn count(&self, blocker: Blocker) -> [usize; 2] {
-        let callers = || self.queues.get(&blocker).into_iter().flat_map(|queue| queue.callers.values());
-        [
-            callers().map(|own| own.places.len()).sum(),
-            callers().map(|own| own.per_priority[Priority::Interactive as usize]).sum(),
-        ]
+        let callers = self.queues.get(&blocker).into_iter().flat_map(|queue| queue.callers.values());
+        [self.len_of(blocker), callers.map(|own| own.per_priority[Priority::Interactive as usize]).sum()]
     }
 
     pub fn blocker_of(&self, place: WaiterId) -> Option<Blocker> {
@@ -200,7 +225,10 @@ impl Line {
     }
 
     pub fn take_turn(&mut self, blocker: Blocker, share: Share) {
-        self.queues.get_mut(&blocker).into_iter().for_each(|queue| queue.turns.take(share));
+        self.queues
+            .get_mut(&blocker)
+            .into_iter()
+            .for_each(|queue| queue.change(share, |_, turns| turns.take(share)));
     }
 
     pub fn candidate(&self, place: WaiterId) -> Option<&Candidate> {
@@ -344,19 +372,17 @@ impl Line {
     }
 
     fn file(&mut self, place: WaiterId, share: Share, blocker: Blocker) {
-        let own = self.queues.entry(blocker).or_default().callers.entry(share).or_default();
-        own.places.insert(place);
-        own.per_priority[place.priority as usize] += 1;
+        self.queues.entry(blocker).or_default().change(share, |own, _| {
+            own.places.insert(place);
+            own.per_priority[place.priority as usize] += 1;
+        });
     }
 
     fn unfile(&mut self, place: WaiterId, share: Share, blocker: Blocker) {
         let Some(queue) = self.queues.get_mut(&blocker) else { return };
-        let Some(own) = queue.callers.get_mut(&share) else { return };
-        own.places.remove(&place);
-        own.per_priority[place.priority as usize] -= 1;
-        if own.places.is_empty() {
-            queue.callers.remove(&share);
-        }
+        queue.change(share, |own, _| {
+            own.per_priority[place.priority as usize] -= usize::from(own.places.remove(&place))
+        });
         if queue.callers.is_empty() {
             if let Some(timer) = queue.timer {
                 self.timers.remove(&(timer, blocker));
