@@ -1,7 +1,7 @@
 //! What the targets in `fuzz/` run: each feeds one of retryd's own parsers, and asserts what must hold whatever
 //! the input. An input is lines of text.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -28,7 +28,7 @@ const UPSTREAMS: &str = r#"
 
 static ROUTER: LazyLock<Router> = LazyLock::new(|| {
     let config = Config::parse("fuzzing", UPSTREAMS).expect("a valid configuration");
-    Router::new(Arc::new(Registry::new().expect("metrics").bind(&config.upstreams)), Default::default(), None)
+    Router::new(Registry::new().expect("metrics").bind(&config.upstreams), Default::default(), None)
 });
 
 /// A first line, header lines, an empty line and a body.

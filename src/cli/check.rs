@@ -36,8 +36,10 @@ fn print(config: &Config, out: &mut impl Write) -> io::Result<()> {
         writeln!(out)?;
     }
     for caller in config.callers.by_name.values() {
-        let upstreams =
-            caller.upstreams.as_ref().map_or("every upstream".to_owned(), |names| format!("{names:?}"));
+        let upstreams = caller
+            .upstreams
+            .as_ref()
+            .map_or("every upstream".to_owned(), |names| format!("{:?}", Vec::from_iter(names)));
         let rate = caller
             .rate
             .map(|rate| format!(", at {} requests a second", rate.per_second()))
@@ -135,7 +137,7 @@ struct Row {
 
 fn rows(route: &Route) -> Vec<Row> {
     let mut rows = Vec::new();
-    collect("", &route.settings, route, &mut rows);
+    collect("", &route.settings.merged(), route, &mut rows);
     rows.sort_by_key(|row| !matches!(row.key.as_str(), "url" | "hosts" | "methods" | "path"));
     rows
 }

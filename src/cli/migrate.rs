@@ -1,10 +1,8 @@
 //! `retryd queue migrate`: moves a SQLite queue into the configured PostgreSQL store.
 
+use anyhow::Context;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
-
-use anyhow::Context;
 
 use super::source::ConfigFlags;
 use crate::config::StoreLocation;
@@ -33,7 +31,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         settings.context("set `queue.store` to the postgres:// URL that the queue should move to")?;
     let has_key_file = args.from.with_added_extension("key").exists();
     let key = args.from_key.as_deref().or(settings.key.as_deref().filter(|_| !has_key_file));
-    let destinations = Arc::new(Registry::new()?.bind(&config.upstreams));
+    let destinations = Registry::new()?.bind(&config.upstreams);
     let count = Queue::open(&settings, destinations)?.absorb(&args.from, key).await?;
     let file = args.from.display();
     Ok(writeln!(

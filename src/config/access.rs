@@ -1,6 +1,6 @@
 //! Who may use retryd: callers on the proxy's ports, and operators on the admin port.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
@@ -26,7 +26,7 @@ fn token_digest(token: &[u8]) -> TokenDigest {
 pub struct Caller {
     pub name: String,
     /// `None` stands for all.
-    pub upstreams: Option<Vec<String>>,
+    pub upstreams: Option<BTreeSet<String>>,
     pub share: Share,
     pub rate: Option<Rate>,
 }
@@ -44,10 +44,10 @@ impl Caller {
     }
 
     pub fn may_call(&self, upstream: &str) -> bool {
-        self.upstreams.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == upstream))
+        self.upstreams.as_ref().is_none_or(|allowed| allowed.contains(upstream))
     }
 
-    fn read(name: &str, table: &Node, known: &[&str]) -> Result<Self> {
+    fn read(name: &str, table: &Node, known: &BTreeSet<&str>) -> Result<Self> {
         table.check_name(name)?;
         table.table(&["token", "certificate", "upstreams", "weight", "rate", "burst"])?;
         match (table.get("token").or(table.get("certificate")), name) {
@@ -65,14 +65,19 @@ impl Caller {
             (Some(_), _) => {}
         }
         let upstream = |node: &Node| match node.text()?.trim() {
-            name if known.contains(&name) => Ok(name.to_owned()),
-            name => Err(node.error(format!("there is no upstream {node}. {}", suggestion(name, known)))),
+            name if known.contains(name) => Ok(name.to_owned()),
+            name => Err(node.error(format!(
+                "there is no upstream {node}. {}",
+                suggestion(name, &Vec::from_iter(known.iter().copied()))
+            ))),
         };
         let burst =
             table.optional("burst", |burst| table.required("rate").and(burst.number(1..=1_000_000)))?;
         let rate = |rate| Rate { burst: Some(f64::from(burst.unwrap_or(1_u32))), ..rate };
         let mut caller = Self {
-            upstreams: table.optional("upstreams", |_| table.each("upstreams", upstream))?,
+            upstreams: table
+                .optional("upstreams", |_| table.each("upstreams", upstream))?
+                .map(BTreeSet::from_iter),
             rate: table.optional("rate", read_rate)?.map(rate),
             ..Self::removed(name)
         };
@@ -89,7 +94,7 @@ pub struct Callers {
 }
 
 impl Callers {
-    pub(super) fn read(root: &Node, upstreams: &[&str]) -> Result<Self> {
+    pub(super) fn read(root: &Node, upstreams: &BTreeSet<&str>) -> Result<Self> {
         let mut callers = Self::default();
         let client_ca = root.required("server")?.get("tls").and_then(|tls| tls.get("client_ca"));
         for (name, table) in root.entries_of("callers")? {

@@ -1,15 +1,58 @@
-//! Checks the chains that fallbacks form among all the upstreams.
+//! The chains that fallbacks form among all the upstreams.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::access::Callers;
 use super::fallback::Fallback;
-use super::node::{ConfigError, Result};
+use super::node::{ConfigError, Node, Result};
+use super::read::suggestion;
 use super::upstream::Upstream;
 
 /// The most upstreams that one request may be offered to.
 pub const LONGEST_CHAIN: usize = 16;
+
+pub(super) struct ByName<'a>(BTreeMap<&'a str, &'a Upstream>);
+
+impl<'a> ByName<'a> {
+    pub fn new(upstreams: &'a [Arc<Upstream>]) -> Self {
+        Self(upstreams.iter().map(|upstream| (upstream.name.as_str(), &**upstream)).collect())
+    }
+
+    /// The one that `setting` sends requests to. It cannot have `hosts`, since the setting names no host.
+    pub fn named_by(&self, setting: &Node) -> Result<&'a Upstream> {
+        let name = setting.text()?.trim();
+        match self.0.get(name) {
+            Some(upstream) if upstream.hosts.is_none() => Ok(upstream),
+            Some(_) => Err(setting.error(format!(
+                "{setting} has `hosts`, and nothing here names one. Choose an upstream with a `url`"
+            ))),
+            None => {
+                let known = Vec::from_iter(self.0.keys().copied());
+                Err(setting.error(format!("there is no upstream {setting}. {}", suggestion(name, &known))))
+            }
+        }
+    }
+}
+
+/// By name, the upstreams whose callers act with a secret of the configuration's: their own, or a fallback's.
+pub fn credential_lenders(upstreams: &[Arc<Upstream>]) -> BTreeMap<&str, &Upstream> {
+    let mut lenders = BTreeMap::new();
+    // Each round reaches one step further up the chains.
+    loop {
+        let known = lenders.len();
+        for upstream in upstreams {
+            let lends = upstream.all_routes().any(|route| {
+                route.with_each_key().any(|route| route.lends_credentials)
+                    || route.policy.fallback.iter().any(|next| lenders.contains_key(next.upstream.as_str()))
+            });
+            lenders.extend(lends.then_some((upstream.name.as_str(), &**upstream)));
+        }
+        if lenders.len() == known {
+            return lenders;
+        }
+    }
+}
 
 /// A warning for each fallback that a caller of this upstream may not use.
 pub(super) fn barred_fallbacks(upstream: &Upstream, callers: &Callers) -> Vec<ConfigError> {
@@ -17,7 +60,12 @@ pub(super) fn barred_fallbacks(upstream: &Upstream, callers: &Callers) -> Vec<Co
     let fallbacks: BTreeMap<_, _> =
         fallbacks.map(|fallback| (&fallback.upstream, &fallback.written)).collect();
     let mut warnings = Vec::new();
-    for caller in callers.by_name.values().filter(|caller| caller.may_call(&upstream.name)) {
+    for caller in callers
+        .by_name
+        .values()
+        .take_while(|_| !fallbacks.is_empty())
+        .filter(|caller| caller.may_call(&upstream.name))
+    {
         warnings.extend(fallbacks.iter().filter(|(name, _)| !caller.may_call(name)).map(|(name, written)| {
             written.error(format!(
                 "requests of the caller `{}` skip this fallback. Add \"{name}\" to its `upstreams` if they should not",
@@ -30,13 +78,13 @@ pub(super) fn barred_fallbacks(upstream: &Upstream, callers: &Callers) -> Vec<Co
 
 /// Every fallback must name an upstream, and none may lead back to where it started.
 pub(super) fn check_fallbacks(upstreams: &[Arc<Upstream>]) -> Result<()> {
-    let mut cleared = BTreeSet::new();
-    upstreams.iter().try_for_each(|upstream| follow(upstream, upstreams, &mut Vec::new(), &mut cleared))
+    let (all, mut cleared) = (ByName::new(upstreams), BTreeSet::new());
+    upstreams.iter().try_for_each(|upstream| follow(upstream, &all, &mut Vec::new(), &mut cleared))
 }
 
 fn follow<'a>(
     upstream: &'a Upstream,
-    all: &'a [Arc<Upstream>],
+    all: &ByName<'a>,
     trail: &mut Vec<&'a str>,
     cleared: &mut BTreeSet<&'a str>,
 ) -> Result<()> {
@@ -47,7 +95,7 @@ fn follow<'a>(
     for Fallback { upstream: name, written, entry, .. } in
         upstream.all_routes().flat_map(|route| &route.policy.fallback)
     {
-        let next = Upstream::named_by(written, all)?;
+        let next = all.named_by(written)?;
         entry.each("keep_headers", |node| {
             [upstream, next]
                 .iter()

@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use strum::{IntoStaticStr, VariantArray};
 
@@ -21,6 +22,8 @@ use crate::text::digest::Digest;
 
 /// The URL of a template, with a name that never resolves (RFC 6761).
 const TEMPLATE: &str = "https://hosts.invalid";
+/// rustls sets memory aside for all of them at once. Its default is for a client of many hosts.
+const SESSIONS_OF_ONE_HOST: usize = 16;
 const NO_QUERY: &str = "a URL cannot have a query or a fragment. Put parameters in `query`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -143,14 +146,14 @@ impl Endpoint {
         let bad_host = || url.error("the host is not a valid name or address. Check its spelling");
         let name = ServerName::try_from(host.clone()).map_err(|_| bad_host())?;
         let tls = match files {
-            tls if secure => Some(Tls {
-                config: Arc::new(TlsFiles::read(tls)?.client_config(
-                    Verification::IssuerAndName,
-                    url,
-                    folder,
-                )?),
-                name,
-            }),
+            tls if secure => {
+                let mut config =
+                    TlsFiles::read(tls)?.client_config(Verification::IssuerAndName, url, folder)?;
+                if *uri != Uri::from_static(TEMPLATE) {
+                    config.resumption = Resumption::in_memory_sessions(SESSIONS_OF_ONE_HOST);
+                }
+                Some(Tls { config: Arc::new(config), name })
+            }
             Some(tls) => {
                 return Err(tls.error("has no effect on an http:// url. Use https://, or remove `tls`"));
             }

@@ -18,20 +18,20 @@ pub(super) fn dead_ends(upstream: &Upstream) -> BTreeSet<String> {
     let routes = || upstream.all_routes().filter(|route| !route.is_overlap());
     let holds_streams = upstream.all_routes().any(|route| !route.policy.stream.hold.is_zero());
     let mut warnings: BTreeSet<_> = routes().flat_map(|route| dead_rules(route, holds_streams)).collect();
+    let own = upstream.routes.iter().filter(|route| !route.is_overlap());
     let own: Vec<_> =
-        upstream.routes.iter().filter(|route| !route.is_overlap() && is_users(route.place())).collect();
-    for (index, route) in own.iter().enumerate() {
+        own.filter_map(|route| Some((route, route.place().filter(|place| is_users(place))?))).collect();
+    for (index, (route, place)) in own.iter().enumerate() {
         warnings.extend(
-            route.flaw().map(|flaw| {
-                route.place().error(format!("this route cannot match as it reads, since {flaw}")).0
-            }),
+            route
+                .flaw()
+                .map(|flaw| place.error(format!("this route cannot match as it reads, since {flaw}")).0),
         );
-        if let Some(earlier) = own.iter().take(index).find(|earlier| earlier.shadows(route)) {
+        if let Some((_, earlier)) = own.iter().take(index).find(|(earlier, _)| earlier.shadows(route)) {
             let problem = format!(
-                "this route is never reached, since the one at {} takes its requests. Move it up",
-                earlier.place()
+                "this route is never reached, since the one at {earlier} takes its requests. Move it up"
             );
-            warnings.insert(route.place().error(problem).0);
+            warnings.insert(place.error(problem).0);
         }
     }
     warnings
@@ -40,13 +40,11 @@ pub(super) fn dead_ends(upstream: &Upstream) -> BTreeSet<String> {
 /// A warning for each `max_age` that outlasts the key which lets a write be sent again.
 pub(super) fn short_lived_keys(upstream: &Upstream) -> BTreeSet<String> {
     let warning = |route: &Route| {
-        let Policy { idempotency: key, delivery, .. } = &route.policy;
+        let Policy { idempotency: key, delivery, .. } = &*route.policy;
         let needs_key =
             !(route.policy.safe_to_repeat || route.policy.read_only) && route.policy.verify.is_none();
-        let (age, lifetime) = (
-            route.settings.get("delivery")?.get("max_age")?,
-            route.settings.get("idempotency")?.get("lifetime")?,
-        );
+        let (terms, keys) = (route.settings.get("delivery")?, route.settings.get("idempotency")?);
+        let (age, lifetime) = (terms.get("max_age")?, keys.get("lifetime")?);
         let is_meant =
             route.policy.mode != Mode::Direct || is_users(age.place()) || is_users(lifetime.place());
         (key.honored && needs_key && is_meant && key.lifetime < delivery.max_age).then(|| {
@@ -66,7 +64,8 @@ fn is_users(place: &Place) -> bool {
 }
 
 fn dead_rules(route: &Route, holds_streams: bool) -> Vec<String> {
-    let nodes = route.settings.get("rules").map_or(&[][..], Node::items);
+    let list = route.settings.get("rules");
+    let nodes = list.as_ref().map_or(&[][..], Node::items);
     let rules: Vec<_> =
         nodes.iter().zip(route.policy.dialect.rules.iter().map(|rule| &rule.condition)).collect();
     let is_in_route = |node: &Node| node.place().key.contains(".routes");
@@ -86,9 +85,9 @@ fn dead_rules(route: &Route, holds_streams: bool) -> Vec<String> {
             }
             None => unread_body(condition, holds_streams)?.to_owned(),
         };
-        is_users(node.place()).then(|| node.error(format!("this rule can never fire, since {reason}")).0)
+        Some(node.error(format!("this rule can never fire, since {reason}")).0)
     };
-    rules.iter().enumerate().filter_map(warning).collect()
+    rules.iter().enumerate().filter(|(_, (node, _))| is_users(node.place())).filter_map(warning).collect()
 }
 
 fn statuses(condition: &Condition) -> impl Iterator<Item = u16> {

@@ -28,8 +28,10 @@ mod queue;
 mod rate_limits;
 mod read;
 mod route;
+mod route_index;
 mod sdk;
 mod secrets;
+mod size;
 mod template;
 mod tenant;
 mod tls;
@@ -38,7 +40,7 @@ mod upstream;
 mod verify;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -49,7 +51,8 @@ pub use auth::{
     SigningSecret, WEBHOOK_SIGNATURE, WEBHOOK_TIMESTAMP,
 };
 pub use authority::to_pem;
-pub use chains::LONGEST_CHAIN;
+use chains::ByName;
+pub use chains::{LONGEST_CHAIN, credential_lenders};
 pub use command::CommandSettings;
 pub use delivery::{KeyScope, NotifyTarget, OnStuck, OrderBy};
 pub use endpoint::{Endpoint, Protocol};
@@ -168,6 +171,7 @@ impl Config {
     fn read(user: &Node, folder: &Path) -> Result<Self> {
         let root = Node::parse(include_str!("defaults.toml"), Source::BuiltIn, folder)?
             .merged(user.table(keys::ROOT_KEYS)?);
+        size::check_size(&root)?;
         let defaults = root.required("defaults")?;
         upstream::check_defaults(defaults)?;
         let entries = root.entries_of("upstreams")?;
@@ -176,7 +180,7 @@ impl Config {
         }
         let upstreams =
             entries.iter().map(|(name, own)| Upstream::read(name, own, defaults, folder).map(Arc::new));
-        let names: Vec<_> = entries.iter().map(|(name, _)| name.as_str()).collect();
+        let names: BTreeSet<_> = entries.iter().map(|(name, _)| name.as_str()).collect();
         let (server, callers) = (root.required("server")?, Callers::read(&root, &names)?);
         let mut config = Self {
             listen: root.required("listen")?.address()?,
@@ -241,6 +245,7 @@ impl Config {
         }
         const REMEDY: &str = "Name who may, as in [callers.NAME] with a `token`, or add [callers.anonymous] to admit \
                               everyone, or listen on 127.0.0.1";
+        let lenders = credential_lenders(&self.upstreams);
         for (address, only) in ports.iter().filter(|(address, _)| !is_loopback(*address)) {
             if self
                 .intercept
@@ -250,13 +255,10 @@ impl Config {
                 let problem = format!("anyone who reaches {address} could open tunnels through it");
                 return Err(ConfigError(format!("intercept.other_hosts: {problem}. {REMEDY}")));
             }
-            let mut reached = self
-                .upstreams
-                .iter()
-                .filter(|upstream| only.as_ref().is_none_or(|only| *only == upstream.name));
-            if let Some(upstream) = reached.find(|upstream| upstream.lends_credentials(&self.upstreams)) {
+            let reached = only.as_ref().map_or(lenders.values().next(), |only| lenders.get(only.as_str()));
+            if let Some(upstream) = reached {
                 let problem = format!("anyone who reaches {address} could use its credentials. {REMEDY}");
-                return Err(upstream.default_route.settings.error(problem));
+                return Err(upstream.default_route.settings.merged().error(problem));
             }
         }
         Ok(())
@@ -266,7 +268,7 @@ impl Config {
         let mut routes = self.upstreams.iter().flat_map(|upstream| upstream.all_routes());
         match routes.find(|route| route.policy.mode != Mode::Direct && self.queue.is_none()) {
             Some(route) => {
-                Err(route.settings.required("mode")?.error("the queue is off. Add a [queue] table"))
+                Err(route.settings.merged().required("mode")?.error("the queue is off. Add a [queue] table"))
             }
             None => Ok(()),
         }
@@ -276,7 +278,8 @@ impl Config {
         let routes = self.upstreams.iter().flat_map(|upstream| upstream.all_routes());
         let notices = self.upstreams.iter().filter_map(|upstream| upstream.tenants.notify.as_ref());
         let mut targets = routes.filter_map(|route| route.policy.delivery.notify.as_ref()).chain(notices);
-        targets.try_for_each(|notify| Upstream::named_by(&notify.written, &self.upstreams).map(drop))
+        let all = ByName::new(&self.upstreams);
+        targets.try_for_each(|notify| all.named_by(&notify.written).map(drop))
     }
 
     fn check_shared_circuits(&self) -> Result<()> {
@@ -286,10 +289,11 @@ impl Config {
                 let origin = route.endpoint.origin();
                 let owner = *owners.entry(origin.clone()).or_insert(upstream);
                 if owner.gate.circuit != upstream.gate.circuit {
-                    let own = route.settings.required("circuit")?;
+                    let (own, owners) = (route.settings.merged(), owner.default_route.settings.merged());
+                    let own = own.required("circuit")?;
                     let blamed = match own.place().source {
                         Source::File(_) => own,
-                        _ => owner.default_route.settings.required("circuit")?,
+                        _ => owners.required("circuit")?,
                     };
                     return Err(blamed.error(format!(
                         "`{}` and `{}` share the circuit of {origin}. Give both the same `circuit` settings",

@@ -158,6 +158,33 @@ impl Node {
         }
     }
 
+    /// Equal for tables in which these keys read alike: with the same values, each from the same kind of source.
+    pub fn digest_of(&self, keys: &[&str]) -> Digest {
+        let own = keys.iter().filter_map(|key| Some((key, self.get(key)?)));
+        own.fold(Digest::default(), |digest, (key, node)| node.digest_with_sources(digest.with(key)))
+    }
+
+    fn digest_with_sources(&self, digest: Digest) -> Digest {
+        let source = match self.place().source {
+            Source::BuiltIn => 0,
+            Source::CommandLine => 1,
+            Source::Preset(_) => 2,
+            Source::File(_) => 3,
+        };
+        match self.value() {
+            Value::Text { value, .. } => digest.with([source, b'"', self.is_expanded().into()]).with(value),
+            Value::Literal(value) => digest.with([source]).with(value),
+            Value::List(items) => {
+                let start = digest.with([source, b'[']).with(items.len().to_le_bytes());
+                items.iter().fold(start, |digest, item| item.digest_with_sources(digest))
+            }
+            Value::Table(entries) => {
+                let start = digest.with([source, b'{']).with(entries.len().to_le_bytes());
+                entries.iter().fold(start, |digest, (key, node)| node.digest_with_sources(digest.with(key)))
+            }
+        }
+    }
+
     /// This node with other built-in values. Those that a user or a preset wrote stay.
     pub fn with_built_in(&self, built_in: &Self) -> Self {
         let (Value::Table(own), Value::Table(others)) = (self.value(), built_in.value()) else {
@@ -182,15 +209,19 @@ impl Node {
         let mut entries = below.clone();
         for (key, node) in above {
             match entries.iter_mut().take(below.len()).find(|(name, _)| name == key) {
-                Some((_, lower)) if ADDING.contains(&key.as_str()) => {
-                    *lower =
-                        Self::new(Value::List([node.items(), lower.items()].concat()), node.place().clone());
-                }
-                Some((_, lower)) => *lower = lower.merged(node),
+                Some((_, lower)) => *lower = lower.merged_at(key, node),
                 None => entries.push((key.clone(), node.clone())),
             }
         }
         Self::new(Value::Table(entries), upper.place().clone())
+    }
+
+    /// As [`Self::merged`], for two layers' values of one key.
+    pub fn merged_at(&self, key: &str, upper: &Self) -> Self {
+        match ADDING.contains(&key) {
+            true => Self::new(Value::List([upper.items(), self.items()].concat()), upper.place().clone()),
+            false => self.merged(upper),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The keys that a route may override.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
@@ -7,6 +8,7 @@ use http::HeaderName;
 use super::delivery::Delivery;
 use super::dialect::read_dialect;
 use super::fallback::Fallback;
+use super::keys::POLICY_KEYS;
 use super::node::{Node, Result, Source};
 use super::queue::Mode;
 use super::read::json_path;
@@ -15,6 +17,7 @@ use super::verify::Verify;
 use crate::policy::Priority;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::dialect::Dialect;
+use crate::text::interner::Interner;
 use crate::text::json::JsonPath;
 
 /// Takes the place of every timeout where retryd only stands by, so that the caller's own comes first.
@@ -115,6 +118,17 @@ pub struct Idempotency {
 }
 
 impl Policy {
+    /// Routes with the same settings get the same one.
+    pub(super) fn shared(settings: &Node) -> Result<Arc<Self>> {
+        static POLICIES: Interner<Policy> = Interner::new();
+        // These name other upstreams, and keep their lines for the errors that are found once all have been read.
+        let notify = settings.get("delivery").and_then(|delivery| delivery.get("notify"));
+        match settings.get("fallback").or(notify) {
+            Some(_) => Self::read(settings).map(Arc::new),
+            None => POLICIES.get_or_make(settings.digest_of(POLICY_KEYS), || Self::read(settings)),
+        }
+    }
+
     pub(super) fn read(settings: &Node) -> Result<Self> {
         let policy = Self {
             retry: read_retry(settings.required("retry")?)?,

@@ -1,6 +1,9 @@
 //! The files of `config/presets/`, compiled in.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+
+use parking_lot::Mutex;
 
 use super::node::{Node, Result, Source, Value};
 use super::read::suggestion;
@@ -53,10 +56,19 @@ impl Preset {
         self.text.lines().next().unwrap_or_default().trim_start_matches(['#', ' '])
     }
 
-    /// The settings of the preset that `name` names. One that has a `preset` of its own builds on that, but for its `url`.
+    /// The settings of the preset that `name` names. All its upstreams share them.
     pub(super) fn read(name: &Node) -> Result<Node> {
+        static PARSED: Mutex<BTreeMap<&str, Node>> = Mutex::new(BTreeMap::new());
         let preset = Self::named(name.text()?).map_err(|problem| name.error(problem))?;
-        let own = Node::parse(preset.text, Source::Preset(preset.name), Path::new(""))?;
+        if let Some(settings) = PARSED.lock().get(preset.name) {
+            return Ok(settings.clone());
+        }
+        preset.parse().inspect(|settings| drop(PARSED.lock().insert(preset.name, settings.clone())))
+    }
+
+    /// One that has a `preset` of its own builds on that, but for its `url`.
+    fn parse(&self) -> Result<Node> {
+        let own = Node::parse(self.text, Source::Preset(self.name), Path::new(""))?;
         let Some(base) = own.optional("preset", Self::read)? else { return Ok(own) };
         let routes = [&own, &base].into_iter().filter_map(|layer| layer.get("routes")).flat_map(Node::items);
         let routes = Node::new(Value::List(routes.cloned().collect()), own.place().clone());

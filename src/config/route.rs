@@ -18,11 +18,14 @@ use super::tenant::TenantSettings;
 use crate::policy::admission::Key;
 use crate::policy::condition::Condition;
 use crate::text::digest::Digest;
+use crate::text::interner::Interner;
 use crate::text::json::Json;
+
+const TEST_KEYS: [&str; 4] = ["methods", "path", "header", "json"];
 
 pub struct Route {
     pub name: String,
-    pub(super) matchers: Vec<Matcher>,
+    pub(super) matchers: Box<[Matcher]>,
     /// With `hosts`, only a template for the endpoints that requests name.
     pub endpoint: Arc<Endpoint>,
     pub secrets: Arc<Secrets>,
@@ -30,35 +33,63 @@ pub struct Route {
     pub lends_credentials: bool,
     /// Its requests get their stored tenant's credentials.
     pub serves_tenants: bool,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     /// The upstream's `keys` that its requests may have. Its own endpoint and secrets are those of the first.
     pub keys: Arc<[Key]>,
     /// The same route with each of the other keys.
     pub with_other_keys: Vec<Arc<Route>>,
     pub has_rate_limits: bool,
     pub pers: Arc<[Per]>,
-    /// The merged layers that the rest was read from.
-    pub settings: Node,
+    /// What the rest was read from.
+    pub settings: Settings,
+}
+
+/// A route's layers. They are merged only when asked for, since routes share them.
+pub struct Settings {
+    pub(super) defaults: Node,
+    /// The lowest first.
+    pub(super) above: Box<[Node]>,
+}
+
+impl Settings {
+    pub fn merged(&self) -> Node {
+        self.above.iter().fold(self.defaults.clone(), |below, layer| below.merged(layer))
+    }
+
+    pub fn get(&self, key: &str) -> Option<Node> {
+        let values =
+            [&self.defaults].into_iter().chain(&self.above).filter_map(|layer| layer.get(key).cloned());
+        values.reduce(|lower, upper| lower.merged_at(key, &upper))
+    }
 }
 
 impl Route {
+    fn tests(&self) -> impl Iterator<Item = &Tests> {
+        self.matchers.iter().map(|matcher| &*matcher.tests)
+    }
+
     pub fn head_matches(&self, method: &Method, path: &str, headers: &HeaderMap) -> bool {
-        self.matchers
-            .iter()
-            .all(|matcher| matcher.matches(method, path) && matcher.condition.headers_match(headers))
+        self.tests().all(|tests| tests.matches(method, path) && tests.condition.headers_match(headers))
     }
 
     pub fn body_matches(&self, body: Json<'_>) -> bool {
-        self.matchers.iter().all(|matcher| matcher.condition.request_body_matches(body))
+        self.tests().all(|tests| tests.condition.request_body_matches(body))
     }
 
-    pub fn has_tests_of(&self, other: &Self) -> bool {
-        let tests = |route: &Self| {
-            let nodes =
-                ["methods", "path", "header", "json"].into_iter().filter_map(|key| route.settings.get(key));
-            nodes.fold(Digest::default(), |digest, node| node.digest(digest)).finish()
-        };
-        tests(self) == tests(other)
+    /// Equal for routes with the same tests.
+    pub fn tests_digest(&self) -> u64 {
+        let nodes = TEST_KEYS.into_iter().filter_map(|key| self.settings.get(key));
+        nodes.fold(Digest::default(), |digest, node| node.digest(digest)).finish()
+    }
+
+    /// The whole segments that every path which it matches begins with.
+    pub(super) fn literal_prefix(&self) -> &str {
+        let patterns = self.tests().filter_map(|tests| Some(tests.path.as_ref()?.glob().glob()));
+        let prefixes = patterns.map(|pattern| match pattern.split_once(['*', '?', '[', '{', '\\']) {
+            Some((start, _)) => start.rsplit_once('/').map_or("", |(segments, _)| segments),
+            None => pattern,
+        });
+        prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default()
     }
 
     /// With each of its keys, or alone if it has none.
@@ -81,16 +112,17 @@ impl Route {
     }
 
     pub fn tests_body(&self) -> bool {
-        self.matchers.iter().any(|matcher| matcher.condition.needs_body())
+        self.tests().any(|tests| tests.condition.needs_body())
     }
 
     pub(super) fn only_takes(&self, method: &Method) -> bool {
-        self.matchers.iter().any(|matcher| matcher.methods == [method])
+        self.tests().any(|tests| tests.methods == [method])
     }
 
     /// Whether it plainly matches every request that `later` does.
     pub(super) fn shadows(&self, later: &Self) -> bool {
         let ([own], [later]) = (&self.matchers[..], &later.matchers[..]) else { return false };
+        let (own, later) = (&own.tests, &later.tests);
         let has_methods =
             !later.methods.is_empty() && later.methods.iter().all(|method| own.methods.contains(method));
         let later_path = later.path.as_ref().map_or("/**", |path| path.glob().glob());
@@ -108,7 +140,7 @@ impl Route {
 
     /// Why it matches no request at all, if that is plain.
     pub(super) fn flaw(&self) -> Option<&'static str> {
-        let Matcher { path, condition, .. } = self.matchers.last()?;
+        let Tests { path, condition, .. } = self.tests().last()?;
         let has_query = path
             .as_ref()
             .and_then(|path| path.glob().glob().split_once('?'))
@@ -123,8 +155,9 @@ impl Route {
         }
     }
 
-    pub(super) fn place(&self) -> &Place {
-        self.matchers.last().map_or(self.settings.place(), |matcher| &matcher.place)
+    /// `None` for an upstream's default route.
+    pub(super) fn place(&self) -> Option<&Place> {
+        self.matchers.last().map(|own| own.entry.place())
     }
 
     /// Whether it stands for the overlap of a user's route and a preset's.
@@ -133,27 +166,41 @@ impl Route {
     }
 }
 
+/// One of the routes that a user or a preset wrote.
 pub struct Matcher {
+    tests: Arc<Tests>,
+    entry: Node,
+}
+
+struct Tests {
     methods: Vec<Method>,
     path: Option<GlobMatcher>,
     condition: Condition,
-    place: Place,
 }
 
 impl Matcher {
     pub(super) fn read(route: &Node) -> Result<Self> {
+        static TESTS: Interner<Tests> = Interner::new();
         route.table(&[ROUTE_KEYS, POLICY_KEYS].concat())?;
         if let (Some(_), Some(url)) = (route.get("json"), route.get("url")) {
             return Err(
                 url.error("a request's host is chosen before its body is read. Remove `url` or `json`")
             );
         }
-        let has_tests = ["header", "json"].iter().any(|key| route.get(key).is_some());
+        Ok(Self {
+            tests: TESTS.get_or_make(route.digest_of(&TEST_KEYS), || Tests::read(route))?,
+            entry: route.clone(),
+        })
+    }
+}
+
+impl Tests {
+    fn read(route: &Node) -> Result<Self> {
+        let has_condition = ["header", "json"].iter().any(|key| route.get(key).is_some());
         Ok(Self {
             methods: route.each("methods", read_method)?,
             path: route.optional("path", read_glob)?,
-            condition: if has_tests { read_condition(route)? } else { Condition::default() },
-            place: route.place().clone(),
+            condition: if has_condition { read_condition(route)? } else { Condition::default() },
         })
     }
 

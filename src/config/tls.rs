@@ -17,6 +17,8 @@ use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::node::{Node, Place, Result};
+use crate::text::digest::Digest;
+use crate::text::interner::Interner;
 
 /// The system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
 pub static SYSTEM_CERTIFICATES: LazyLock<Vec<CertificateDer<'static>>> =
@@ -66,15 +68,22 @@ impl TlsFiles {
             Arc::new(roots)
         });
 
+        static WITH_OWN_ROOTS: Interner<RootCertStore> = Interner::new();
+
         let mut roots =
             if self.is_ca_exclusive { RootCertStore::empty().into() } else { Arc::clone(&SYSTEM_ROOTS) };
         let mut own_roots = Vec::new();
         if let Some(ca) = &self.ca {
             own_roots = read_pem::<CertificateDer<'static>>(ca, folder, "certificate")?;
-            for certificate in &own_roots {
-                let added = Arc::make_mut(&mut roots).add(certificate.clone());
-                added.map_err(|error| ca.error(format!("{error}. Give a CA certificate in PEM form")))?;
-            }
+            let source =
+                own_roots.iter().fold(Digest::default().with([self.is_ca_exclusive.into()]), Digest::with);
+            roots = WITH_OWN_ROOTS.get_or_make(source, || {
+                let mut all = RootCertStore::clone(&roots);
+                let added = own_roots.iter().try_for_each(|certificate| all.add(certificate.clone()));
+                added
+                    .map(|()| all)
+                    .map_err(|error| ca.error(format!("{error}. Give a CA certificate in PEM form")))
+            })?;
         }
         if roots.is_empty() && verification >= Verification::Issuer {
             return Err(url.error(

@@ -34,17 +34,16 @@ pub(super) fn read_unit(entry: &Node) -> Result<Unit> {
     Ok(entry.optional("unit", read)?.unwrap_or(REQUESTS))
 }
 
-/// Each `unit` must be one that the upstream, or one of its routes, defines.
-pub(super) fn check_units<'a>(layers: impl Iterator<Item = &'a Node> + Clone) -> Result<()> {
-    let mut known = vec![REQUESTS];
-    for settings in layers.clone() {
-        known.extend(settings.entries_of("units")?.iter().map(|(name, _)| name.as_str()));
+/// Each `unit` must be one that the upstream, or one of its routes, defines. `values_of` gives a key's value in each route.
+pub(super) fn check_units(values_of: impl Fn(&str) -> Vec<Node>) -> Result<()> {
+    let (mut known, tables) = (vec![REQUESTS], values_of("units"));
+    for units in &tables {
+        known.extend(units.entries()?.iter().map(|(name, _)| name.as_str()));
     }
     known.sort_unstable();
     known.dedup();
-    let lists =
-        layers.flat_map(|settings| ["rate_limits", "allowances"].map(|key| settings.get(key))).flatten();
-    for unit in lists.flat_map(Node::items).filter_map(|entry| entry.get("unit")) {
+    let lists = ["rate_limits", "allowances"].map(values_of).concat();
+    for unit in lists.iter().flat_map(Node::items).filter_map(|entry| entry.get("unit")) {
         let name = unit.text()?.trim();
         if !known.contains(&name) {
             let hint = suggestion(name, &known);

@@ -15,8 +15,8 @@ use super::policy::Policy;
 use super::pool::{cleared_fields, read_keys};
 use super::preset::Preset;
 use super::rate_limits::{Per, read_rate_limits};
-use super::read::suggestion;
-use super::route::{Matcher, Route};
+use super::route::{Matcher, Route, Settings};
+use super::route_index::RouteIndex;
 use super::secrets::Secrets;
 use super::tenant::TenantPolicy;
 use super::units::check_units;
@@ -40,6 +40,7 @@ pub struct Upstream {
     pub has_many_origins: bool,
     /// In order of precedence.
     pub routes: Vec<Arc<Route>>,
+    pub route_index: RouteIndex,
     /// Takes the requests that no route matches.
     pub default_route: Arc<Route>,
 }
@@ -69,7 +70,7 @@ impl Upstream {
         };
         let base = match &preset {
             Some(preset) => defaults.merged(preset.table(&keys)?),
-            None => defaults,
+            None => defaults.clone(),
         };
         let shared = own.without(&["keys"]);
         let (keys, mut own_layers): (Vec<_>, Vec<_>) = read_keys(&base.merged(&shared), own, folder)?
@@ -98,7 +99,8 @@ impl Upstream {
             let (keys, pers, has_rate_limits) =
                 (Arc::clone(&keys), Arc::clone(&pers), !rate_limits.is_empty());
             Ok(Layers {
-                base: &base,
+                defaults: &defaults,
+                preset: preset.as_ref(),
                 upstream,
                 settings,
                 endpoint,
@@ -123,7 +125,9 @@ impl Upstream {
             }
         }
         let default_route = layers.route(None, None, &other_keys)?;
-        check_units(routes.iter().chain([&default_route]).map(|route| &route.settings))?;
+        check_units(|key| {
+            routes.iter().chain([&default_route]).filter_map(|route| route.settings.get(key)).collect()
+        })?;
         let has_many_origins = other_keys.iter().any(|other| !other.endpoint.has_origin_of(&layers.endpoint));
         Ok(Self {
             name: name.to_owned(),
@@ -134,6 +138,7 @@ impl Upstream {
                 .each("fallback_headers", |node| layers.secrets.shareable_header(node))?,
             gate: GateSettings::read(settings)?,
             tenants: TenantPolicy::read(settings)?,
+            route_index: RouteIndex::new(&routes),
             routes,
             default_route,
             keys: keys
@@ -144,37 +149,9 @@ impl Upstream {
         })
     }
 
-    /// Its own, or a fallback's.
-    pub fn lends_credentials(&self, all: &[Arc<Self>]) -> bool {
-        self.all_routes().any(|route| {
-            let mut fallbacks = route
-                .policy
-                .fallback
-                .iter()
-                .filter_map(|fallback| all.iter().find(|next| next.name == fallback.upstream));
-            route.with_each_key().any(|route| route.lends_credentials)
-                || fallbacks.any(|next| next.lends_credentials(all))
-        })
-    }
-
     pub(super) fn has_refresh_token(&self) -> bool {
         let mut routes = self.all_routes().flat_map(Route::with_each_key);
-        routes.any(|route| route.settings.get("auth").and_then(|auth| auth.get("refresh_token")).is_some())
-    }
-
-    /// The one that `setting` sends requests to. It cannot have `hosts`, since the setting names no host.
-    pub(super) fn named_by<'a>(setting: &Node, all: &'a [Arc<Self>]) -> Result<&'a Self> {
-        let name = setting.text()?.trim();
-        match all.iter().find(|upstream| upstream.name == name) {
-            Some(upstream) if upstream.hosts.is_none() => Ok(upstream),
-            Some(_) => Err(setting.error(format!(
-                "{setting} has `hosts`, and nothing here names one. Choose an upstream with a `url`"
-            ))),
-            None => {
-                let known: Vec<_> = all.iter().map(|upstream| upstream.name.as_str()).collect();
-                Err(setting.error(format!("there is no upstream {setting}. {}", suggestion(name, &known))))
-            }
-        }
+        routes.any(|route| route.settings.get("auth").is_some_and(|auth| auth.get("refresh_token").is_some()))
     }
 
     pub fn all_routes(&self) -> impl Iterator<Item = &Arc<Route>> {
@@ -191,11 +168,12 @@ fn routes_of(layer: Option<&Node>) -> impl Iterator<Item = Option<&Node>> {
 }
 
 struct Layers<'a> {
-    /// Built in, `[defaults]` and the preset.
-    base: &'a Node,
+    /// Built in, and `[defaults]`.
+    defaults: &'a Node,
+    preset: Option<&'a Node>,
     /// With one of its keys, if it has any.
     upstream: Node,
-    /// Those two merged.
+    /// Those merged.
     settings: Node,
     endpoint: Arc<Endpoint>,
     secrets: Arc<Secrets>,
@@ -209,8 +187,10 @@ impl Layers<'_> {
     /// A preset's route ranks below the upstream, so that what a user writes always wins.
     fn route(&self, preset: Option<&Node>, user: Option<&Node>, other_keys: &[Self]) -> Result<Arc<Route>> {
         let matchers = [preset, user].into_iter().flatten().map(Matcher::read).collect::<Result<_>>()?;
-        let layers = [preset, Some(&self.upstream), user].into_iter().flatten();
-        let settings = layers.fold(self.base.clone(), |below, layer| below.merged(layer));
+        let above =
+            [self.preset, preset, Some(&self.upstream), user].into_iter().flatten().cloned().collect();
+        let layers = Settings { defaults: self.defaults.clone(), above };
+        let settings = layers.merged();
         let name = settings
             .optional("name", |name| name.check_name(name.text()?).and(name.text().map(str::to_owned)))?;
         let has_hosts = self.upstream.get("hosts").is_some();
@@ -232,7 +212,7 @@ impl Layers<'_> {
             }
             Some(true) | None => Arc::clone(&self.secrets),
         };
-        let (policy, base_path) = (Policy::read(&settings)?, &endpoint.base_path);
+        let (policy, base_path) = (Policy::shared(&settings)?, &endpoint.base_path);
         let lends_credentials = secrets.has_secret
             || policy.fallback.iter().any(|fallback| fallback.has_secret())
             || (settings.get("url").is_some_and(Node::is_expanded) && masked(base_path) != *base_path)
@@ -261,7 +241,7 @@ impl Layers<'_> {
             secrets,
             lends_credentials,
             policy,
-            settings,
+            settings: layers,
         }))
     }
 }

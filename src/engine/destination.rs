@@ -1,9 +1,9 @@
 //! An upstream's targets, and the choice of one for a request.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::{HeaderMap, Method};
+use indexmap::IndexMap;
 
 use super::target::Target;
 use crate::call::{Call, LARGEST_READ_BODY};
@@ -14,14 +14,16 @@ pub struct Destination {
     pub upstream: Arc<Upstream>,
     pub(super) routes: Vec<Target>,
     pub default: Target,
-    /// See [`Upstream::lends_credentials`].
+    /// See [`crate::config::credential_lenders`].
     pub lends_credentials: bool,
 }
 
 impl Destination {
     pub fn match_head(&self, method: &Method, path: &str, headers: &HeaderMap) -> RouteMatch<'_> {
         let mut found = RouteMatch { by_body: Vec::new(), by_head: &self.default };
-        for target in self.routes.iter().filter(|target| target.route.head_matches(method, path, headers)) {
+        let candidates =
+            self.upstream.route_index.candidates(path).into_iter().filter_map(|place| self.routes.get(place));
+        for target in candidates.filter(|target| target.route.head_matches(method, path, headers)) {
             if !target.route.tests_body() {
                 found.by_head = target;
                 break;
@@ -48,8 +50,8 @@ impl Destination {
     }
 }
 
-/// One configuration's upstreams by name. A request keeps the one that it began with.
-pub type Destinations = BTreeMap<String, Destination>;
+/// One configuration's upstreams, in order of name. A request keeps the one that it began with.
+pub type Destinations = IndexMap<String, Destination>;
 
 /// The routes that a request's head leaves open.
 pub struct RouteMatch<'a> {
@@ -93,22 +95,5 @@ impl<'a> RouteMatch<'a> {
                 (open.find(|target| !allows_repeats(target)).unwrap_or(self.by_head), Some(why))
             }
         }
-    }
-}
-
-impl Target {
-    /// Of a new configuration's targets, the one at the same place, or else one that still has the same secrets.
-    pub(super) fn hand_over(&self, destinations: &Destinations) {
-        let own = destinations.get(&self.upstream.name).into_iter().flat_map(Destination::targets);
-        // A request under way keeps its key, or else gets none.
-        let with_key =
-            own.flat_map(Self::with_each_key).filter(|next| self.key.is_none() || next.key == self.key);
-        let in_place = with_key.filter(|next| next.endpoint.has_origin_of(&self.endpoint));
-        // Where no route is plainly the same, one that is to get nothing decides.
-        let alike = in_place
-            .min_by_key(|next| (!next.route.has_tests_of(&self.route), next.route.secrets.adds_any()));
-        let mut all = destinations.values().flat_map(Destination::targets).flat_map(Self::with_each_key);
-        let next = alike.or_else(|| all.find(|next| next.route.secrets.id == self.route.secrets.id));
-        let _ = self.successor.set(next.cloned());
     }
 }

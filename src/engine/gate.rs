@@ -83,14 +83,8 @@ impl Gate {
     pub fn handle(self: &Arc<Self>, upstream: &str, settings: &GateSettings) -> GateHandle {
         let lane = self.change(|state| {
             let lane = state.lane_of(upstream).unwrap_or_else(|| {
-                state.admission.lanes.push(Lane::new(
-                    Digest::default().with(upstream).with(&self.host).finish(),
-                    &settings.limits,
-                    settings.budget,
-                    now(),
-                ));
-                state.records.push(Records { upstream: upstream.to_owned(), ..Records::default() });
-                state.records.len() - 1
+                let name = Digest::default().with(upstream).with(&self.host).finish();
+                state.add_lane(upstream, Lane::new(name, &settings.limits, settings.budget, now()))
             });
             state.admission.lanes[lane].reconfigure(&settings.limits, settings.budget, now());
             state.admission.circuit.reconfigure(settings.circuit.breaker);
@@ -100,12 +94,22 @@ impl Gate {
         GateHandle { gate: Arc::clone(self), lane }
     }
 
+    /// Frees these upstreams' lanes for others, unless a call or a wait that the upstream named is still on them.
+    pub fn vacate_lanes(&self, is_gone: impl Fn(&str) -> bool) {
+        let State { admission, records, .. } = &mut self.guarded.lock().state;
+        for (Lane { scopes, .. }, records) in admission.lanes.iter().zip(records) {
+            if is_gone(&records.upstream) && scopes.in_flight() == 0 && scopes.paused_until(now()).is_none() {
+                *records = Records::default();
+            }
+        }
+    }
+
     /// With the name of each upstream.
     pub fn handles(self: &Arc<Self>) -> Vec<(String, GateHandle)> {
         let handle = |(lane, records): (usize, &Records)| {
             (records.upstream.clone(), GateHandle { gate: Arc::clone(self), lane })
         };
-        self.guarded.lock().state.records.iter().enumerate().map(handle).collect()
+        self.guarded.lock().state.lanes_in_use().map(handle).collect()
     }
 
     pub fn host(&self) -> &str {
@@ -114,9 +118,9 @@ impl Gate {
 
     pub fn status(self: &Arc<Self>) -> (CircuitState, Vec<LaneStatus>) {
         self.change(|state| {
-            let lanes = state.admission.lanes.iter().enumerate().map(|(index, lane)| LaneStatus {
-                upstream: state.records[index].upstream.clone(),
-                in_flight: lane.scopes.in_flight(),
+            let lanes = state.lanes_in_use().map(|(index, records)| LaneStatus {
+                upstream: records.upstream.clone(),
+                in_flight: state.admission.lanes[index].scopes.in_flight(),
                 waiting: state.line.waiting_in(index),
             });
             let lanes = lanes.collect();

@@ -3,6 +3,7 @@
 mod bind;
 mod gauges;
 mod limits;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::Target;
+use super::Destinations;
 use super::gate::{Gate, PauseChange, PauseNotice, PauseOutbox};
 use super::hosts::HostTable;
 use super::pacing::CallerRates;
@@ -29,8 +30,8 @@ pub struct Registry {
     pub caller_rates: CallerRates,
     /// By upstream, with the id of the settings that they are for.
     tokens: Mutex<BTreeMap<String, (u64, Arc<TokenCache>)>>,
-    /// The current configuration's targets that add something to requests.
-    secret_holders: Mutex<Vec<Target>>,
+    /// The current configuration's.
+    destinations: ArcSwap<Destinations>,
     tenant_tokens: Arc<TenantTokens>,
     pub metrics: Metrics,
     pub reporter: Reporter,
@@ -45,7 +46,7 @@ impl Registry {
             callers: ArcSwap::default(),
             caller_rates: CallerRates::default(),
             tokens: Mutex::default(),
-            secret_holders: Mutex::default(),
+            destinations: ArcSwap::default(),
             tenant_tokens: Arc::default(),
             reporter: Reporter::default(),
             metrics: Metrics::new()?,

@@ -35,7 +35,7 @@ pub struct Target {
     /// The one of its `hosts` that it is for.
     pub(super) origin: Option<Origin>,
     /// Set by the next reload.
-    pub(super) successor: Arc<OnceLock<Option<Target>>>,
+    pub(super) successor: Arc<OnceLock<Option<Box<Target>>>>,
 }
 
 impl Target {
@@ -74,7 +74,7 @@ impl Target {
             let allows = |next: &Self, origin| {
                 next.upstream.hosts.as_ref().is_some_and(|hosts| hosts.refuses(origin).is_none())
             };
-            current = successor.as_ref().filter(|next| {
+            current = successor.as_deref().filter(|next| {
                 next.route.secrets.id == current.route.secrets.id
                     || self.origin.iter().all(|origin| allows(next, origin))
             })?;

@@ -119,7 +119,7 @@ impl Router {
             }
             for target in destination.targets() {
                 let names = by_host.entry(host_key(&target.endpoint.authority).into()).or_default();
-                if !names.contains(name) {
+                if names.last() != Some(name) {
                     names.push(name.clone());
                 }
             }

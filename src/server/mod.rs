@@ -33,6 +33,7 @@ pub use reload::{POLL_INTERVAL, Reloader};
 const ARRIVALS_PER_WORKER: usize = 256;
 /// How long a stop waits for the collector.
 const LAST_SPANS: Duration = Duration::from_secs(2);
+const COLLECTION_INTERVAL: Duration = Duration::from_secs(10);
 /// For spool files.
 const BLOCKING_THREADS: usize = 16;
 
@@ -74,7 +75,7 @@ impl Server {
         let registry = Arc::new(Registry::new()?);
         registry.callers.store(config.callers);
         let token_requests = registry.token_requests();
-        let destinations = Arc::new(registry.bind(&config.upstreams));
+        let destinations = registry.bind(&config.upstreams);
         let queue = config
             .queue
             .as_ref()
@@ -234,7 +235,7 @@ impl Server {
                 "this protection is no longer configured, so its port is now open without it"
             );
         }
-        let destinations = Arc::new(self.proxy.registry.bind(&config.upstreams));
+        let destinations = self.proxy.registry.bind(&config.upstreams);
         let router = Arc::new(Router::new(
             Arc::clone(&destinations),
             config.allow_origins.clone(),
@@ -309,7 +310,7 @@ impl Server {
             match runtime {
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
-                    runtime.block_on(stopped.cancelled());
+                    runtime.block_on(stopped.run_until_cancelled(return_memory()));
                     registry.reporter.record_stop();
                     // Work on a blocking thread cannot be cancelled, and is not worth waiting for.
                     runtime.shutdown_timeout(Duration::from_millis(100));
@@ -341,6 +342,14 @@ fn fleet_exchange(proxy: &Arc<Proxy>, settings: PostgresSettings) -> Option<Exch
 fn local_runtime() -> anyhow::Result<LocalRuntime> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     Ok(builder.enable_all().max_blocking_threads(BLOCKING_THREADS).build_local(LocalOptions::default())?)
+}
+
+/// The allocator hands freed memory back only while its thread goes on allocating, so a burst would leave it all taken.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(COLLECTION_INTERVAL).await;
+        mimalloc::collect(true);
+    }
 }
 
 async fn tidy(registry: Arc<Registry>) {

@@ -54,7 +54,7 @@ impl Instance {
         rng: &mut StdRng,
     ) -> anyhow::Result<Self> {
         let (registry, clock) = (Arc::new(Registry::new()?), upstreams.clock());
-        let destinations = Arc::new(registry.bind(&config.upstreams));
+        let destinations = registry.bind(&config.upstreams);
         let mut fork = || StdRng::from_rng(rng);
         let engine = |rng| Engine::new(Rc::clone(upstreams), Box::new(move || clock.wall_time()), rng);
         let (routes, store_clock) = (Arc::clone(&destinations), Arc::new(move || clock.wall_time()));

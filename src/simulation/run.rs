@@ -78,7 +78,7 @@ impl<'a> Simulation<'a> {
                     route.head_matches(method, path_of(&group.target(1)), &group.headers)
                         && !route.tests_body()
                 });
-                &route.unwrap_or(&upstream.default_route).policy
+                &*route.unwrap_or(&upstream.default_route).policy
             })
         };
         let policies: Vec<&Policy> = scenario.traffic.groups.iter().flat_map(policies_of).collect();

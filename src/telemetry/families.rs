@@ -1,11 +1,13 @@
 //! The name, labels and help of each metric.
 
+use std::collections::{BTreeSet, HashMap};
+
+use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{
     CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result,
 };
 
-const SECONDS: [f64; 14] =
-    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
+use super::counts::SECONDS;
 
 /// Each family's comment is its help.
 macro_rules! families {
@@ -20,14 +22,31 @@ macro_rules! families {
                 $(registry.register(Box::new($field.clone()))?;)+
                 Ok(Self { $($field),+ })
             }
+
+            /// Removes each series in which `label` has one of these values.
+            pub fn remove(&self, label: &str, values: &BTreeSet<String>) {
+                if !values.is_empty() {
+                    $(remove_series(&self.$field, label, values);)+
+                }
+            }
         }
     };
-    (HistogramVec, $name:literal, $help:expr) => { HistogramOpts::new($name, $help).buckets(SECONDS.to_vec()) };
-    ($kind:ident, $name:literal, $help:expr) => { Opts::new($name, $help) };
+    (HistogramVec, $name:literal, $help:expr) => { HistogramOpts::new($name, $help).namespace("retryd").buckets(SECONDS.to_vec()) };
+    ($kind:ident, $name:literal, $help:expr) => { Opts::new($name, $help).namespace("retryd") };
+}
+
+fn remove_series<T: MetricVecBuilder>(family: &MetricVec<T>, label: &str, values: &BTreeSet<String>) {
+    for series in family.collect().iter().flat_map(|family| family.get_metric()) {
+        let labels: HashMap<_, _> =
+            series.get_label().iter().map(|pair| (pair.name(), pair.value())).collect();
+        if labels.get(label).is_some_and(|value| values.contains(*value)) {
+            let _ = family.remove(&labels);
+        }
+    }
 }
 
 families! {
-    /// Callers' requests.
+    /// Callers' requests, by how they ended.
     requests: IntCounterVec = "requests_total" [upstream, route, outcome],
     /// Calls to the upstream.
     attempts: IntCounterVec = "attempts_total" [upstream, route, kind, class],
@@ -51,7 +70,7 @@ families! {
     caller_retries: IntCounterVec = "caller_retries_total" [upstream],
     /// Replies that broke off on their way to the caller.
     broken_replies: IntCounterVec = "broken_replies_total" [upstream],
-    /// Waits in retryd.
+    /// How long requests waited in retryd, by what held them.
     waits: HistogramVec = "wait_seconds" [upstream, source],
     /// From a request's head to its reply's.
     request_duration: HistogramVec = "request_duration_seconds" [upstream],

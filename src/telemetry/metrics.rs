@@ -1,12 +1,16 @@
 //! The metrics that are not counted by route.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dashmap::DashMap;
+use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{IntCounter, Result, TextEncoder};
 use tokio::time::Instant;
 
+use super::counts::Series;
 use super::families::Families;
 use super::recent::MINUTE;
 use super::route::{RouteMetrics, UpstreamMetrics};
@@ -19,20 +23,54 @@ const NO_LABELS: &[&str] = &[];
 pub struct Metrics {
     registry: prometheus::Registry,
     families: Arc<Families>,
-    upstreams: DashMap<String, Arc<UpstreamMetrics>>,
+    upstreams: Mutex<BTreeMap<String, UpstreamEntry>>,
+}
+
+struct UpstreamEntry {
+    whole: Arc<UpstreamMetrics>,
+    routes: BTreeMap<String, Arc<RouteMetrics>>,
 }
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let registry = prometheus::Registry::new_custom(Some("retryd".to_owned()), None)?;
+        let registry = prometheus::Registry::new();
         let families = Families::register(&registry)?;
         families.config_valid.with_label_values(NO_LABELS).set(1);
-        Ok(Self { registry, families: Arc::new(families), upstreams: DashMap::new() })
+        Ok(Self { registry, families: Arc::new(families), upstreams: Mutex::default() })
     }
 
-    pub fn route(&self, upstream: &str, route: &str) -> RouteMetrics {
-        let new = || Arc::new(UpstreamMetrics::new(upstream, Arc::clone(&self.families)));
-        RouteMetrics::new(Arc::clone(&self.upstreams.entry(upstream.to_owned()).or_insert_with(new)), route)
+    /// Routes with one name share it, also through a reload.
+    pub fn route(&self, upstream: &str, route: &str) -> Arc<RouteMetrics> {
+        let new = || UpstreamEntry {
+            whole: Arc::new(UpstreamMetrics::new(upstream, Arc::clone(&self.families))),
+            routes: BTreeMap::new(),
+        };
+        let mut upstreams = self.upstreams.lock();
+        let UpstreamEntry { whole, routes } = upstreams.entry(upstream.to_owned()).or_insert_with(new);
+        Arc::clone(
+            routes
+                .entry(route.to_owned())
+                .or_insert_with(|| RouteMetrics::new(Arc::clone(whole), route).into()),
+        )
+    }
+
+    /// Forgets the routes and upstreams that no configuration or request refers to any more.
+    pub fn forget_unused(&self) {
+        let mut upstreams = self.upstreams.lock();
+        let gone = upstreams.extract_if(.., |_, UpstreamEntry { routes, .. }| {
+            routes.retain(|_, route| Arc::strong_count(route) > 1);
+            routes.is_empty()
+        });
+        self.families.remove("upstream", &gone.map(|(name, _)| name).collect());
+    }
+
+    pub fn knows(&self, upstream: &str) -> bool {
+        self.upstreams.lock().contains_key(upstream)
+    }
+
+    /// Or a host that was removed while it was down would stay down for ever.
+    pub fn forget_hosts(&self, hosts: &BTreeSet<String>) {
+        self.families.remove("host", hosts);
     }
 
     pub fn circuit(&self, host: &str) -> CircuitMetrics {
@@ -136,22 +174,35 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
-        for upstream in &self.upstreams {
+        let mut series = Series::default();
+        for (name, UpstreamEntry { whole: upstream, routes }) in self.upstreams.lock().iter() {
+            upstream.add_series(&mut series);
+            routes.values().for_each(|route| route.add_series(&mut series));
             let counts = upstream.traffic.lock().counts.over(MINUTE, Instant::now());
-            self.families.amplification.with_label_values(&[upstream.key()]).set(counts.amplification());
-            self.families.accepted_ratio.with_label_values(&[upstream.key()]).set(counts.accepted_ratio());
+            self.families.amplification.with_label_values(&[name]).set(counts.amplification());
+            self.families.accepted_ratio.with_label_values(&[name]).set(counts.accepted_ratio());
             let mut peaks = upstream.peaks();
             // The fullest of a kind is set last.
             peaks.sort_by(|one, other| (one.used / one.size).total_cmp(&(other.used / other.size)));
             for LimitStatus { unit, source, size, used, .. } in peaks {
-                self.families
-                    .limit_peak
-                    .with_label_values(&[upstream.key(), unit, source.name()])
-                    .set(used / size);
+                self.families.limit_peak.with_label_values(&[name, unit, source.name()]).set(used / size);
             }
         }
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+        let (mut all, families) = (self.registry.gather(), &self.families);
+        add_series(&mut all, &families.requests, series.requests);
+        add_series(&mut all, &families.attempts, series.attempts);
+        add_series(&mut all, &families.request_duration, series.request_duration);
+        add_series(&mut all, &families.attempt_duration, series.attempt_duration);
+        TextEncoder::new().encode_to_string(&all).unwrap_or_default()
     }
+}
+
+/// `all` is in order of name, and has no family without a series.
+fn add_series(all: &mut Vec<MetricFamily>, family: &impl Collector, series: Vec<Metric>) {
+    let Some(mut own) = family.collect().pop().filter(|_| !series.is_empty()) else { return };
+    own.mut_metric().extend(series);
+    all.retain(|other| other.name() != own.name());
+    all.insert(all.partition_point(|other| other.name() < own.name()), own);
 }
 
 pub struct CircuitMetrics {
@@ -166,13 +217,6 @@ impl CircuitMetrics {
         match state {
             CircuitState::Open => tracing::warn!(host, state = name, "circuit"),
             CircuitState::HalfOpen | CircuitState::Closed => tracing::info!(host, state = name, "circuit"),
-        }
-    }
-
-    /// Or a host that was removed while it was down would stay down for ever.
-    pub fn withdraw(&self) {
-        for state in CircuitState::ALL {
-            let _ = self.families.circuit_state.remove_label_values(&[&self.host, state.name()]);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Metrics, logs and spans. Every label comes from the configuration, never from a request.
 
 mod calls;
+mod counts;
 mod ending;
 mod failures;
 mod families;

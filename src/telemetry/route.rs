@@ -1,4 +1,4 @@
-//! The handles that requests record into. Each is looked up once, at its first use.
+//! What requests record into, for their route and its upstream.
 
 use std::fmt::Display;
 use std::sync::atomic::AtomicU64;
@@ -11,6 +11,7 @@ use prometheus::{Histogram, IntCounter};
 use tokio::time::Instant;
 
 use super::calls::{AttemptKind, CallResult, LastCall, class_name};
+use super::counts::{Durations, Series, counter_series};
 use super::failures::{FailedRequest, FailureCause, FailureGroup, RecentFailures};
 use super::families::Families;
 use super::log::{AttemptLine, LogRateLimit};
@@ -30,8 +31,8 @@ pub(super) struct UpstreamMetrics {
     saved: IntCounter,
     caller_retries: IntCounter,
     broken_replies: IntCounter,
-    request_duration: OnceLock<Histogram>,
-    attempt_duration: OnceLock<Histogram>,
+    request_duration: Durations,
+    attempt_duration: Durations,
     waits: [OnceLock<Histogram>; WaitSource::ALL.len()],
     pub traffic: Mutex<Traffic>,
     waiters: Mutex<Waiters>,
@@ -50,8 +51,8 @@ impl UpstreamMetrics {
             caller_retries: families.caller_retries.with_label_values(&[name]),
             broken_replies: families.broken_replies.with_label_values(&[name]),
             families,
-            request_duration: OnceLock::new(),
-            attempt_duration: OnceLock::new(),
+            request_duration: Durations::default(),
+            attempt_duration: Durations::default(),
             waits: Default::default(),
             traffic: Mutex::default(),
             waiters: Mutex::default(),
@@ -60,6 +61,11 @@ impl UpstreamMetrics {
             ended: Default::default(),
             observations: OnceLock::new(),
         }
+    }
+
+    pub fn add_series(&self, series: &mut Series) {
+        series.request_duration.extend(self.request_duration.series(&self.name));
+        series.attempt_duration.extend(self.attempt_duration.series(&self.name));
     }
 
     pub fn peaks(&self) -> Vec<LimitStatus> {
@@ -86,23 +92,48 @@ impl UpstreamMetrics {
 
 pub struct RouteMetrics {
     upstream: Arc<UpstreamMetrics>,
-    route: String,
-    requests: [OnceLock<IntCounter>; Outcome::ALL.len()],
-    attempts: [[OnceLock<IntCounter>; Class::ALL.len() + 1]; AttemptKind::ALL.len()],
+    route: Box<str>,
+    /// Most of a preset's routes are never used.
+    counts: OnceLock<Box<RouteCounts>>,
+}
+
+#[derive(Default)]
+struct RouteCounts {
+    /// By outcome.
+    requests: [AtomicU64; Outcome::ALL.len()],
+    /// By kind, and then by class or the lack of one.
+    attempts: [[AtomicU64; Class::ALL.len() + 1]; AttemptKind::ALL.len()],
+}
+
+impl RouteCounts {
+    fn attempts(&self, kind: AttemptKind, class: Option<Class>) -> &AtomicU64 {
+        &self.attempts[kind as usize][class.map_or(Class::ALL.len(), |class| class as usize)]
+    }
 }
 
 impl RouteMetrics {
     pub(super) fn new(upstream: Arc<UpstreamMetrics>, route: &str) -> Self {
-        let metrics = Self {
-            upstream,
-            route: route.to_owned(),
-            requests: Default::default(),
-            attempts: Default::default(),
-        };
-        // These exist from the start, so that a dashboard of an idle route shows zero and not a gap.
-        metrics.requests(Outcome::Success);
-        metrics.attempts(AttemptKind::First, Some(Class::Success));
-        metrics
+        Self { upstream, route: route.into(), counts: OnceLock::new() }
+    }
+
+    /// Those of success exist from the start, so that a dashboard of an idle route shows zero and not a gap.
+    pub(super) fn add_series(&self, series: &mut Series) {
+        let (route, upstream) = (("route", &*self.route), ("upstream", &*self.upstream.name));
+        for &outcome in Outcome::ALL {
+            let count = self.counts.get().map_or(0, |counts| counts.requests[outcome as usize].load(Relaxed));
+            if count > 0 || outcome == Outcome::Success {
+                series.requests.push(counter_series(&[("outcome", outcome.name()), route, upstream], count));
+            }
+        }
+        for &kind in AttemptKind::ALL {
+            for class in Class::ALL.iter().copied().map(Some).chain([None]) {
+                let count = self.counts.get().map_or(0, |counts| counts.attempts(kind, class).load(Relaxed));
+                if count > 0 || (kind, class) == (AttemptKind::First, Some(Class::Success)) {
+                    let labels = [("class", class_name(class)), ("kind", kind.name()), route, upstream];
+                    series.attempts.push(counter_series(&labels, count));
+                }
+            }
+        }
     }
 
     /// The upstream's and the route's.
@@ -112,10 +143,9 @@ impl RouteMetrics {
 
     pub fn record_request(&self, outcome: Outcome, started: Instant, now: Instant) {
         let upstream = &self.upstream;
-        self.requests(outcome).inc();
+        self.counts().requests[outcome as usize].fetch_add(1, Relaxed);
         upstream.ended[outcome as usize].fetch_add(1, Relaxed);
-        let duration = || upstream.families.request_duration.with_label_values(&[&upstream.name]);
-        upstream.request_duration.get_or_init(duration).observe((now - started).as_secs_f64());
+        upstream.request_duration.record(now - started);
     }
 
     /// `outcome` is set for a caller's own request.
@@ -153,9 +183,8 @@ impl RouteMetrics {
         now: Instant,
     ) {
         let upstream = &self.upstream;
-        self.attempts(kind, result.class).inc();
-        let duration = || upstream.families.attempt_duration.with_label_values(&[&upstream.name]);
-        upstream.attempt_duration.get_or_init(duration).observe((now - started).as_secs_f64());
+        self.counts().attempts(kind, result.class).fetch_add(1, Relaxed);
+        upstream.attempt_duration.record(now - started);
         let mut traffic = upstream.traffic.lock();
         traffic.pace.record_end(started);
         traffic.counts.add(now, |counts| {
@@ -240,7 +269,7 @@ impl RouteMetrics {
         request_id: Option<&str>,
         served: Option<Option<&str>>,
     ) {
-        let (upstream, route) = (self.upstream.name.as_str(), self.route.as_str());
+        let (upstream, route) = (self.upstream.name.as_str(), &*self.route);
         self.upstream.broken_replies.inc();
         if let Some(caller) = served {
             self.upstream.traffic.lock().record_broken_reply(caller.unwrap_or_default(), Instant::now());
@@ -266,15 +295,7 @@ impl RouteMetrics {
         }
     }
 
-    fn requests(&self, outcome: Outcome) -> &IntCounter {
-        let labels = [&self.upstream.name, &self.route, outcome.name()];
-        self.requests[outcome as usize]
-            .get_or_init(|| self.upstream.families.requests.with_label_values(&labels))
-    }
-
-    fn attempts(&self, kind: AttemptKind, class: Option<Class>) -> &IntCounter {
-        let labels = [&self.upstream.name, &self.route, kind.name(), class_name(class)];
-        let handle = &self.attempts[kind as usize][class.map_or(Class::ALL.len(), |class| class as usize)];
-        handle.get_or_init(|| self.upstream.families.attempts.with_label_values(&labels))
+    fn counts(&self) -> &RouteCounts {
+        self.counts.get_or_init(Box::default)
     }
 }

@@ -6,6 +6,7 @@ pub mod digest;
 pub mod errors;
 pub mod escapes;
 pub mod events;
+pub mod interner;
 pub mod json;
 pub mod mask;
 pub mod merge;

@@ -22,6 +22,7 @@ mod explaining;
 mod exposure;
 mod fallback;
 mod fleet;
+mod growth;
 mod hang_ups;
 mod headers;
 mod held_streams;

@@ -6,7 +6,9 @@ use tokio::sync::oneshot;
 
 use super::endpoints::EndpointCircuits;
 use super::line::{Admittance, Answer, Candidate, Line, WaiterId};
-use crate::policy::admission::{Admission, Basis, Blocker, Decision, Denial, Grant, Limit, Ticket, Wait};
+use crate::policy::admission::{
+    Admission, Basis, Blocker, Decision, Denial, Grant, Lane, Limit, Ticket, Wait,
+};
 use crate::policy::caution::Caution;
 use crate::policy::speed::Speeds;
 use crate::policy::{Priority, seconds};
@@ -23,6 +25,7 @@ pub enum Entrance {
 /// What the engine keeps for one upstream, beside its lane.
 #[derive(Default)]
 pub struct Records {
+    /// Empty while the lane is vacant.
     pub upstream: String,
     pub endpoints: EndpointCircuits,
     pub speeds: Speeds,
@@ -41,6 +44,22 @@ pub struct State {
 impl State {
     pub fn lane_of(&self, upstream: &str) -> Option<usize> {
         self.records.iter().position(|records| records.upstream == upstream)
+    }
+
+    pub fn lanes_in_use(&self) -> impl Iterator<Item = (usize, &Records)> {
+        self.records.iter().enumerate().filter(|(_, records)| !records.upstream.is_empty())
+    }
+
+    /// Returns its place, which is that of a vacant lane if there is one.
+    pub fn add_lane(&mut self, upstream: &str, lane: Lane) -> usize {
+        let records = Records { upstream: upstream.to_owned(), ..Records::default() };
+        if let Some(place) = self.lane_of("") {
+            (self.admission.lanes[place], self.records[place]) = (lane, records);
+            return place;
+        }
+        self.admission.lanes.push(lane);
+        self.records.push(records);
+        self.records.len() - 1
     }
 
     pub fn enter(
@@ -234,8 +253,11 @@ impl State {
     ) -> Option<Denial> {
         let spacing =
             obstacle.spacing.filter(|_| obstacle.basis == Basis::Fact && ticket.is_first_attempt())?;
-        let turn = obstacle.opens + seconds(spacing.as_secs_f64() * self.line.ahead(*blocker, ticket) as f64);
+        let turn_behind = |ahead: usize| obstacle.opens + seconds(spacing.as_secs_f64() * ahead as f64);
         let latest = self.admission.lanes[lane].latest_start(ticket);
+        // Its exact place takes a look at every caller, so that is worked out only if the whole queue is too long.
+        let turn = (turn_behind(self.line.len_of(*blocker)) > latest)
+            .then(|| turn_behind(self.line.ahead(*blocker, ticket)))?;
         // Coming back any sooner than this would meet the same line.
         let worth_retrying = obstacle.opens.max(now + turn.saturating_duration_since(latest));
         (turn > latest).then(|| Denial { cause: *cause, ..Denial::by(blocker.limit, worth_retrying, now) })

@@ -4,44 +4,58 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Registry;
+use super::succession::hand_over;
 use crate::auth::TokenCache;
-use crate::config::{Route, Upstream};
-use crate::engine::gate::{Gate, Watcher};
+use crate::config::{Route, Upstream, credential_lenders};
+use crate::engine::gate::{Gate, GateHandle, Watcher};
 use crate::engine::hosts::HostTable;
 use crate::engine::{Destination, Destinations, Target};
-use crate::telemetry::CircuitMetrics;
 
 impl Registry {
     /// Makes this the current configuration. Hosts that it shares with the one before keep their state.
-    pub fn bind(&self, upstreams: &[Arc<Upstream>]) -> Destinations {
+    pub fn bind(&self, upstreams: &[Arc<Upstream>]) -> Arc<Destinations> {
+        self.forget_removed(upstreams);
+        self.bind_tokens(upstreams);
+        self.bind_host_tables(upstreams);
+        let lenders = credential_lenders(upstreams);
+        let destination = |upstream: &Arc<Upstream>| {
+            let mut gates = BTreeMap::new();
+            let mut target = |route: &Arc<Route>| {
+                let gate = gates
+                    .entry(gate_name(upstream, route))
+                    .or_insert_with_key(|name| self.gate(upstream, name));
+                self.target(upstream, route, gate)
+            };
+            Destination {
+                upstream: Arc::clone(upstream),
+                routes: upstream.routes.iter().map(&mut target).collect(),
+                lends_credentials: lenders.contains_key(upstream.name.as_str()),
+                default: target(&upstream.default_route),
+            }
+        };
+        let mut bound: Destinations =
+            upstreams.iter().map(|upstream| (upstream.name.clone(), destination(upstream))).collect();
+        bound.sort_unstable_keys();
+        let bound = Arc::new(bound);
+        hand_over(&self.destinations.swap(Arc::clone(&bound)), &bound);
+        bound
+    }
+
+    /// A removed upstream may still have requests under way, so its metrics and its lanes go only at a later reload.
+    fn forget_removed(&self, upstreams: &[Arc<Upstream>]) {
         let origins: BTreeSet<_> = upstreams
             .iter()
             .flat_map(|upstream| upstream.all_routes().map(|route| gate_name(upstream, route)))
             .collect();
+        let gone =
+            self.gates.iter().map(|gate| gate.key().clone()).filter(|origin| !origins.contains(origin));
+        self.metrics.forget_hosts(&gone.collect());
+        self.gates.retain(|origin, _| origins.contains(origin));
+        self.metrics.forget_unused();
+        let names: BTreeSet<_> = upstreams.iter().map(|upstream| upstream.name.as_str()).collect();
         self.gates
             .iter()
-            .filter(|gate| !origins.contains(gate.key()))
-            .for_each(|gate| gate.metrics().into_iter().for_each(CircuitMetrics::withdraw));
-        self.gates.retain(|origin, _| origins.contains(origin));
-        self.bind_tokens(upstreams);
-        self.bind_host_tables(upstreams);
-        let destination = |upstream: &Arc<Upstream>| Destination {
-            upstream: Arc::clone(upstream),
-            routes: upstream.routes.iter().map(|route| self.target(upstream, route)).collect(),
-            lends_credentials: upstream.lends_credentials(upstreams),
-            default: self.target(upstream, &upstream.default_route),
-        };
-        let bound: Destinations =
-            upstreams.iter().map(|upstream| (upstream.name.clone(), destination(upstream))).collect();
-        // A route that adds nothing has nothing to give up, and may have been meant to get nothing.
-        let holders = bound
-            .values()
-            .flat_map(Destination::targets)
-            .flat_map(Target::with_each_key)
-            .filter(|target| target.route.secrets.adds_any());
-        let earlier = std::mem::replace(&mut *self.secret_holders.lock(), holders.cloned().collect());
-        earlier.iter().for_each(|target| target.hand_over(&bound));
-        bound
+            .for_each(|gate| gate.vacate_lanes(|name| !names.contains(name) && !self.metrics.knows(name)));
     }
 
     /// Upstreams with the same `auth` share a token, and keep it through a reload.
@@ -70,28 +84,29 @@ impl Registry {
 
     fn bind_host_tables(&self, upstreams: &[Arc<Upstream>]) {
         let with_hosts =
-            || upstreams.iter().filter_map(|upstream| Some((upstream, upstream.hosts.as_ref()?)));
-        self.host_tables.retain(|name, _| with_hosts().any(|(upstream, _)| upstream.name == *name));
-        for (Upstream { name, gate, .. }, hosts) in with_hosts().map(|(upstream, hosts)| (&**upstream, hosts))
-        {
+            upstreams.iter().filter_map(|own| Some((&own.name, (&own.gate, own.hosts.as_ref()?))));
+        let with_hosts: BTreeMap<_, _> = with_hosts.collect();
+        self.host_tables.retain(|name, _| with_hosts.contains_key(name));
+        for (name, (gate, hosts)) in with_hosts {
             let new = || Arc::new(HostTable::new(name, gate, hosts.max_hosts, self.outbox.clone()));
             self.host_tables.entry(name.clone()).or_insert_with(new).reconfigure(gate, hosts.max_hosts);
         }
     }
 
-    fn target(&self, upstream: &Arc<Upstream>, route: &Arc<Route>) -> Target {
-        let origin = gate_name(upstream, route);
-        let hosts = self.host_tables.get(&upstream.name).map(|table| Arc::clone(&table));
-        let new_gate = || {
-            let watcher = match &hosts {
+    fn gate(&self, upstream: &Upstream, origin: &str) -> GateHandle {
+        let new = || {
+            let watcher = match self.host_tables.get(&upstream.name) {
                 Some(table) => Watcher::Recoveries(Arc::clone(&table.recoveries)),
-                None => Watcher::Metrics(self.metrics.circuit(&origin)),
+                None => Watcher::Metrics(self.metrics.circuit(origin)),
             };
-            Arc::new(Gate::new(&origin, upstream.gate.circuit.breaker, watcher, self.outbox.clone()))
+            Arc::new(Gate::new(origin, upstream.gate.circuit.breaker, watcher, self.outbox.clone()))
         };
-        let gate =
-            self.gates.entry(origin.clone()).or_insert_with(new_gate).handle(&upstream.name, &upstream.gate);
-        let metrics = Arc::new(self.metrics.route(&upstream.name, &route.name));
+        self.gates.entry(origin.to_owned()).or_insert_with(new).handle(&upstream.name, &upstream.gate)
+    }
+
+    fn target(&self, upstream: &Arc<Upstream>, route: &Arc<Route>, gate: &GateHandle) -> Target {
+        let hosts = self.host_tables.get(&upstream.name).map(|table| Arc::clone(&table));
+        let metrics = self.metrics.route(&upstream.name, &route.name);
         let with_key = |(place, route): (usize, &Arc<Route>)| Target {
             upstream: Arc::clone(upstream),
             route: Arc::clone(route),

@@ -147,7 +147,7 @@ impl World {
         registry.callers.store(config.callers);
         Rc::new(Self {
             engine: model.engine(seed),
-            destinations: registry.bind(&config.upstreams).into(),
+            destinations: registry.bind(&config.upstreams),
             registry,
             model,
         })

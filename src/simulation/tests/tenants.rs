@@ -172,7 +172,7 @@ impl Process {
         let (registry, clock, settings) =
             (Arc::new(Registry::new().unwrap()), network.1, config.queue.as_ref().unwrap());
         let requests = registry.token_requests();
-        let destinations = Arc::new(registry.bind(&config.upstreams));
+        let destinations = registry.bind(&config.upstreams);
         let (routes, fork) = (Arc::clone(&destinations), StdRng::from_rng(rng));
         let queue = Arc::new(match earlier {
             Some(queue) => queue.restarted(settings, routes, fork),

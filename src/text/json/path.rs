@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::{LazyCell, OnceCell};
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use regex::Regex;
 
@@ -61,7 +62,7 @@ pub(super) enum Operand {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Pattern(pub Regex);
+pub(super) struct Pattern(pub Arc<Regex>);
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {

@@ -6,6 +6,8 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::path::{JsonPath, Operand, Pattern, Predicate, Query, Segment, Selector};
+use crate::text::digest::Digest;
+use crate::text::interner::Interner;
 
 /// Reading a path and following it both recurse.
 const MOST_BRACKETS: usize = 12;
@@ -160,7 +162,9 @@ impl<'a> Parser<'a> {
             let text = self.operand()?;
             self.expect(",")?;
             let pattern = self.string()?.ok_or("a pattern in quotes")?;
-            let pattern = Regex::new(&if is_whole { format!("^(?:{pattern})$") } else { pattern });
+            static PATTERNS: Interner<Regex> = Interner::new();
+            let pattern = if is_whole { format!("^(?:{pattern})$") } else { pattern };
+            let pattern = PATTERNS.get_or_make(Digest::default().with(&pattern), || Regex::new(&pattern));
             self.expect(")")?;
             Predicate::Matches(text, Pattern(pattern.map_err(|_| "a regular expression")?))
         } else if self.take("(") {

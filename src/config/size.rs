@@ -1,0 +1,38 @@
+//! Refuses a configuration that is too large, before any time is spent on resolving it.
+
+use super::node::{Node, Result};
+use super::preset::Preset;
+
+const MOST_UPSTREAMS: usize = 10_000;
+const MOST_CALLERS: usize = 10_000;
+const MOST_ROUTES: usize = 1000;
+/// A route is resolved once for each of its preset's routes and each of its upstream's keys.
+const MOST_RESOLVED_ROUTES: usize = 200_000;
+
+pub(super) fn check_size(root: &Node) -> Result<()> {
+    for (key, most) in [("upstreams", MOST_UPSTREAMS), ("callers", MOST_CALLERS)] {
+        let entries = root.entries_of(key)?;
+        if let Some((_, surplus)) = entries.get(most) {
+            let problem = format!("there are {} {key}, and the limit is {most}", entries.len());
+            return Err(surplus.error(format!("{problem}. Divide them among several configurations")));
+        }
+    }
+    let (mut resolved, count) = (0, |table: &Node, key| table.get(key).map_or(0, |list| list.items().len()));
+    for (_, own) in root.entries_of("upstreams")? {
+        let routes = count(own, "routes");
+        if routes > MOST_ROUTES {
+            let problem = format!("it has {routes} routes, and the limit is {MOST_ROUTES}");
+            return Err(own.error(format!("{problem}. Join some with patterns such as \"/{{a,b}}/**\"")));
+        }
+        let presets_routes =
+            own.optional("preset", Preset::read)?.map_or(0, |preset| count(&preset, "routes"));
+        resolved += (routes + 1) * (presets_routes + 1) * count(own, "keys").max(1);
+        if resolved > MOST_RESOLVED_ROUTES {
+            return Err(own.error(format!(
+                "the upstreams up to here have over {MOST_RESOLVED_ROUTES} routes, counting each once for every route of \
+                 its preset and every key. Use fewer routes or keys"
+            )));
+        }
+    }
+    Ok(())
+}
