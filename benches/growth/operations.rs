@@ -14,6 +14,8 @@ use crate::things::Thing;
 const REQUESTS: u32 = 8000;
 /// Few enough that the turns leave a backlog near its size.
 const DELIVERIES: u32 = 256;
+/// Enough for each of the most callers to have one request in line.
+const CALLERS_CONNECTIONS: u32 = 1000;
 const LARGE_BODIES: u32 = 4;
 const POLL: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -50,7 +52,14 @@ impl Operation {
                 (instance.proxy.family().cpu()?.saturating_sub(cpu), requests)
             }
             Self::WaitInLine => {
-                let load = Load::flat([Request::new("GET", "/many/items", 0)], instance.size as usize);
+                let (callers, connections) = if instance.thing == Thing::Callers {
+                    (instance.size, CALLERS_CONNECTIONS)
+                } else {
+                    (1, instance.size)
+                };
+                let request =
+                    |caller| Request::with_header("/many/items", &format!("Retryd-Token: token-{caller}"));
+                let load = Load::flat(Vec::from_iter((0..callers).map(request)), connections as usize);
                 return Ok(load.turn(&instance.proxy, Duration::from_secs(1)).await?.cpu_micros);
             }
             Self::Scrape => (timed(fetch(instance, "/metrics")).await?, 1),

@@ -56,7 +56,15 @@ impl Thing {
     /// Each with whether its job grows with the size.
     pub fn operations(self) -> &'static [(Operation, bool)] {
         match self {
-            Self::Upstreams | Self::Routes | Self::Callers | Self::Keys => {
+            Self::Callers => &[
+                (Start, true),
+                (Reload, true),
+                (Request, false),
+                (WaitInLine, false),
+                (Scrape, true),
+                (Status, true),
+            ],
+            Self::Upstreams | Self::Routes | Self::Keys => {
                 &[(Start, true), (Reload, true), (Request, false), (Scrape, true), (Status, true)]
             }
             Self::Tenants => &[(Request, false), (Accept, false), (Deliver, false), (Status, false)],
@@ -78,6 +86,8 @@ impl Thing {
         let plain = format!("url = 'http://127.0.0.1:{port}'\n");
         let model = format!("{plain}preset = 'openai'\n");
         let key = |number| format!("headers.Authorization = 'Bearer key-{number}'\n");
+        let narrow =
+            format!("{plain}limits.concurrency = 64\nretry.max_wait = '1h'\ntimeouts.total = '2h'\n");
         let any_host = "hosts = '*'\nallow_networks = '127.0.0.0/8'\nallow_http = true\n";
         let own = match self {
             Self::Upstreams => {
@@ -92,7 +102,8 @@ impl Thing {
                     })
             }
             Self::Callers => {
-                plain
+                narrow
+                    + "[callers.anonymous]\n"
                     + &each(&|number| {
                         format!(
                             "[callers.c{number}]\ntoken = 'token-{number}'\nrate = '100000/s'\nburst = 1000\n"
@@ -105,7 +116,7 @@ impl Thing {
             }
             Self::Tenants => any_host.to_owned(),
             Self::Hosts => format!("{any_host}max_hosts = {size}"),
-            Self::Waiting => plain + "limits.concurrency = 16",
+            Self::Waiting => narrow,
             Self::Deliveries | Self::Chain => plain,
             Self::Body => model,
         };

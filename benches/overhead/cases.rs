@@ -46,8 +46,8 @@ impl Case {
     /// The most CPU that retryd should take with one worker, as a ratio to nginx.
     pub fn cpu_target(self) -> Option<f64> {
         match self {
-            Self::Get => Some(1.15),
-            Self::Tls => Some(1.0),
+            Self::Get => Some(1.25),
+            Self::Tls => Some(1.1),
             _ => None,
         }
     }

@@ -53,9 +53,10 @@ impl Bench<'_> {
     }
 
     /// The first caller is throttled, and the pause holds the rest in the line.
-    pub async fn held(&self) -> anyhow::Result<Finding> {
+    pub async fn held(&self) -> anyhow::Result<[Finding; 2]> {
         let (proxy, _origin) = self.start_as_usual().await?;
-        let _callers = hold_callers(&proxy).await?;
+        let idle = proxy.usage()?.resident_mib;
+        let callers = hold_callers(&proxy).await?;
         let all_wait = async {
             while waiting(&proxy).await? < f64::from(HELD - 1) {
                 sleep(Duration::from_millis(100)).await;
@@ -63,7 +64,19 @@ impl Bench<'_> {
             anyhow::Ok(())
         };
         timeout(Duration::from_secs(15), all_wait).await.context("not all callers were held")??;
-        Ok(Finding::new("Peak memory with 10,000 callers held", proxy.usage()?.peak_mib, 150.0, " MiB"))
+        let peak =
+            Finding::new("Peak memory with 10,000 callers held", proxy.usage()?.peak_mib, 150.0, " MiB");
+        drop(callers);
+        sleep(Duration::from_secs(60)).await;
+        Ok([
+            peak,
+            Finding::new(
+                "Above idle, a minute after they left",
+                proxy.usage()?.resident_mib - idle,
+                10.0,
+                " MiB",
+            ),
+        ])
     }
 
     pub async fn held_by_hyper(&self) -> anyhow::Result<Finding> {
@@ -88,6 +101,19 @@ impl Bench<'_> {
             millis.push(self.start_as_usual().await?.0.time_to_ready.as_secs_f64() * 1e3);
         }
         Ok(Finding::new("From start to the first forwarded reply", median(&millis), 50.0, " ms"))
+    }
+
+    /// Each has its own key, and its own host, which is never called.
+    pub async fn presets(&self) -> anyhow::Result<Finding> {
+        let entry = |index| {
+            let url = format!("https://127.0.0.1:{}", 1 + index);
+            format!(
+                "[upstreams.u{index}]\npreset = 'openai'\nurl = '{url}'\nheaders.Authorization = 'Bearer {index}'\n"
+            )
+        };
+        let (proxy, _origin) = self.start(true, (0..2000).map(entry).collect()).await?;
+        sleep(Duration::from_secs(2)).await;
+        Ok(Finding::new("Memory with 2,000 `openai` upstreams", proxy.usage()?.resident_mib, 60.0, " MiB"))
     }
 
     /// Requests rotate over all the upstreams, which are names for one origin.

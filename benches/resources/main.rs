@@ -2,6 +2,7 @@
 //! See docs/performance.md.
 
 mod checks;
+mod churn;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod soak;
@@ -27,8 +28,8 @@ struct Args {
     /// [default: all]
     checks: Vec<Check>,
 
-    /// How long the soak lasts, such as 20m
-    #[arg(long, default_value = "3m", value_parser = humantime::parse_duration)]
+    /// How long the soak lasts, such as 5m
+    #[arg(long, default_value = "30m", value_parser = humantime::parse_duration)]
     soak: Duration,
 
     /// How many starts are timed, and how many turns compare 1,000 upstreams with one
@@ -48,6 +49,7 @@ enum Check {
     Download,
     Ready,
     Upstreams,
+    Presets,
     Soak,
 }
 
@@ -96,13 +98,14 @@ async fn run(check: Check, bench: &Bench<'_>, args: &Args) -> anyhow::Result<Vec
     Ok(match check {
         Check::Idle => vec![bench.idle().await?],
         Check::Busy => vec![bench.busy().await?],
-        Check::Held => vec![bench.held().await?, bench.held_by_hyper().await?],
+        Check::Held => bench.held().await?.into_iter().chain([bench.held_by_hyper().await?]).collect(),
         Check::Upload => vec![bench.transfer("upload", |proxy, size| proxy.post("/items", size)).await?],
         Check::Download => {
             vec![bench.transfer("download", |proxy, size| proxy.get(&format!("/bytes/{size}"))).await?]
         }
         Check::Ready => vec![bench.ready(args.turns).await?],
         Check::Upstreams => vec![bench.upstreams(args.turns).await?],
+        Check::Presets => vec![bench.presets().await?],
         Check::Soak => soak::run(bench, args.soak).await?,
     })
 }

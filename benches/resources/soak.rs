@@ -1,52 +1,64 @@
-//! A long run with mixed faults, to show whether memory or descriptors creep up.
+//! A long run with mixed faults, reloads, tenants and token limits, to show whether anything creeps up.
 
 use std::time::{Duration, Instant};
 
-use http::Method;
+use http::{Method, Request, StatusCode};
 use retryd::model::{Api, BaseUrl, Client, Conduct, SteadyTraffic};
 use tokio::time::sleep;
 
-use crate::Finding;
 use crate::checks::Bench;
-use crate::rig::KIB;
 use crate::rig::load::{Load, Pace};
+use crate::rig::origin::Origin;
 use crate::rig::proxy::Proxy;
 use crate::rig::report::median;
 use crate::rig::usage::Usage;
+use crate::rig::{KIB, MIB, client};
+use crate::{Finding, churn};
 
 const ROUND_SECONDS: u32 = 10;
+const MEASURES: [&str; 4] = ["memory (MiB)", "descriptors", "the store (MiB)", "the metrics (lines)"];
 
 /// Compares the last quarter of the run with the second, as the first includes the warming up.
 pub async fn run(bench: &Bench<'_>, length: Duration) -> anyhow::Result<Vec<Finding>> {
     let api = Api::start(&mixed_faults(), 1)?;
     // The short timeout lets retryd give up on some hanging calls, while their callers give up on others.
     let config = format!("[upstreams.faulty]\nurl = 'http://{}'\ntimeouts.attempt = '1s'\n", api.address);
-    let (proxy, _origin) = bench.start(true, config).await?;
+    let plain = Origin::start(false)?;
+    let port = plain.setup.upstream;
+    let (proxy, _origin) = bench.start(true, config + &churn::config(port)).await?;
 
     let (started, mut samples) = (Instant::now(), Vec::new());
     while started.elapsed() < length || samples.len() < 4 {
-        let served = round(&proxy, samples.len() as u64).await?;
+        let number = samples.len() as u32;
+        let (served, ()) =
+            tokio::try_join!(round(&proxy, number.into()), churn::round(&proxy, port, number))?;
         // Lets the last connections close.
         sleep(Duration::from_millis(500)).await;
-        let usage = proxy.usage()?;
-        let (at, Usage { resident_mib, descriptors, .. }) = (started.elapsed().as_secs(), usage);
+        let (at, sample) = (started.elapsed().as_secs(), sample(&proxy).await?);
         eprintln!(
-            "soak: {at} s, {resident_mib:.1} MiB, {descriptors} descriptors, {served:.0}% of reads served"
+            "soak: {at} s, {served:.0}% of reads served, {:.1?}",
+            Vec::from_iter(MEASURES.iter().zip(sample))
         );
-        samples.push(usage);
+        samples.push(sample);
     }
 
     let (count, minutes) = (samples.len(), started.elapsed().as_secs_f64() / 60.0);
-    let growth = |name: &str, read: fn(&Usage) -> f64| {
-        let values: Vec<_> = samples.iter().map(read).collect();
+    let growth = |(place, name): (usize, &str)| {
+        let values: Vec<_> = samples.iter().map(|sample| sample[place]).collect();
         let (early, late) = (median(&values[count / 4..count / 2]), median(&values[count * 3 / 4..]));
-        let what = format!("Growth of {name} in a {minutes:.0}-minute soak, from {early:.0} to {late:.0}");
+        let what = format!("Growth of {name} in a {minutes:.0}-minute soak, from {early:.1} to {late:.1}");
         Finding::new(what, (late / early - 1.0) * 100.0, 10.0, "%")
     };
-    Ok(vec![
-        growth("memory (MiB)", |usage| usage.resident_mib),
-        growth("descriptors", |usage| usage.descriptors as f64),
-    ])
+    Ok(MEASURES.into_iter().enumerate().map(growth).collect())
+}
+
+/// In the order of [`MEASURES`].
+async fn sample(proxy: &Proxy) -> anyhow::Result<[f64; MEASURES.len()]> {
+    let Usage { resident_mib, descriptors, .. } = proxy.usage()?;
+    let store = std::fs::metadata(proxy.dir.path().join(churn::STORE))?.len() as f64 / MIB as f64;
+    let mut admin = client::Client::open(proxy.admin_address().await?).await?;
+    let metrics = admin.send(Request::get("/metrics"), String::new(), StatusCode::OK).await?;
+    Ok([resident_mib, descriptors as f64, store, metrics.split(|byte| *byte == b'\n').count() as f64])
 }
 
 fn mixed_faults() -> Conduct {

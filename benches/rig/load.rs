@@ -27,6 +27,11 @@ impl Request {
         Self(Message::new(&head(method, path), (length > 0).then_some(length)))
     }
 
+    /// A GET. `line` is the header's name and value.
+    pub fn with_header(path: &str, line: &str) -> Self {
+        Self(Message::new(&format!("{}\r\n{line}", head("GET", path)), None))
+    }
+
     /// A call to a model, with a prompt that fills it up to `length`.
     pub fn json(path: &str, length: u64) -> Self {
         let body = |prompt: &str| {
