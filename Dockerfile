@@ -1,8 +1,10 @@
 FROM rust:1.95-slim-trixie AS build
+# For scripts/build-dist, which trains the compiler on traffic over loopback.
+RUN rustup component add llvm-tools && apt-get update && apt-get install --yes --no-install-recommends curl openssl
 WORKDIR /src
 # Not only src/: the build also reads config/.
 COPY . .
-RUN cargo build --profile dist --locked && mkdir /empty
+RUN scripts/build-dist && mkdir /empty
 
 # Has glibc, libgcc and the root certificates, and no shell.
 FROM gcr.io/distroless/cc-debian13:nonroot
