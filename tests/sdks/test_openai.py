@@ -1,5 +1,6 @@
 import json
 import threading
+from pathlib import Path
 
 import openai
 import pytest
@@ -153,3 +154,18 @@ def test_an_argument_that_is_none_is_absent(provider, retryd, arguments, calls):
 
     assert len(provider.calls) == calls
     assert arguments.items() <= json.loads(provider.calls[0].body).items()
+
+
+def test_the_recipe_for_a_batch_gives_it_the_lower_priority(provider, retryd, monkeypatch):
+    recipes = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+    code = recipes.partition("## Run a batch")[2].partition("```python\n")[2].partition("```")[0]
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-mock")
+    clients = {"OpenAI": openai.OpenAI}
+    exec(code.replace("http://127.0.0.1:7380/llm", retryd.prefix_url), clients)
+    provider.answers(ANSWER)
+
+    responses = [clients[name].chat.completions.with_raw_response.create(**REQUEST) for name in ["chat", "batch"]]
+
+    assert [response.headers["retryd-outcome"] for response in responses] == ["success"] * 2
+    assert [response.http_request.headers.get("retryd-priority") for response in responses] == [None, "background"]
+    assert provider.targets() == ["/v1/chat/completions"] * 2
