@@ -12,6 +12,7 @@ mod engine;
 mod fleet;
 #[doc(hidden)]
 pub mod internals;
+mod memory;
 mod mock;
 #[doc(hidden)]
 pub mod model;

@@ -97,7 +97,7 @@ impl Thing {
                 model
                     + &each(&|number| {
                         format!(
-                            "[[upstreams.many.routes]]\nname = 'r{number}'\npath = '/r{number}/**'\nretry.max_wait = '{number}s'\n"
+                            "[[upstreams.many.routes]]\nname = 'r{number}'\npath = '/accounts/*/r{number}/**'\nretry.max_wait = '{number}s'\n"
                         )
                     })
             }
@@ -130,7 +130,7 @@ impl Thing {
         let chat = |below: &str| Request::post(format!("{below}/v1/chat/completions"));
         let head = match self {
             Self::Upstreams => chat(&format!("/u{chosen}")),
-            Self::Routes => chat(&format!("/many/r{chosen}")),
+            Self::Routes => chat(&format!("/many/accounts/{number}/r{chosen}")),
             Self::Callers => chat("/many").header("retryd-token", format!("token-{chosen}")),
             Self::Tenants => chat("/many").header("retryd-tenant", format!("t{chosen}")),
             Self::Hosts => {

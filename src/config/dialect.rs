@@ -1,6 +1,7 @@
 //! `rules`, `waits` and `allowances`.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use http::HeaderName;
 
@@ -14,11 +15,18 @@ use crate::policy::cost::Figure;
 use crate::policy::dialect::{Dialect, Rule};
 use crate::policy::wait::WaitField;
 use crate::text::digest::Digest;
+use crate::text::interner::Interner;
 
 pub(super) const CONDITION_KEYS: &[&str] = &["status", "header", "json", "body_contains", "aws_error"];
 const EFFECT_KEYS: &[&str] = &["class", "processed", "credentials_refused", "wait", "recheck"];
 
-pub(super) fn read_dialect(settings: &Node) -> Result<Dialect> {
+/// Routes whose other settings differ still share it.
+pub(super) fn read_dialect(settings: &Node) -> Result<Arc<Dialect>> {
+    static DIALECTS: Interner<Dialect> = Interner::new();
+    DIALECTS.get_or_make(settings.digest_of(&["rules", "waits", "allowances", "units"]), || compile(settings))
+}
+
+fn compile(settings: &Node) -> Result<Dialect> {
     // The upper layer's entries come first, and replace those for the same place.
     let mut waits: Vec<WaitField> = Vec::new();
     for wait in settings.each("waits", read_wait)? {

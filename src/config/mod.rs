@@ -28,7 +28,6 @@ mod queue;
 mod rate_limits;
 mod read;
 mod route;
-mod route_index;
 mod sdk;
 mod secrets;
 mod size;

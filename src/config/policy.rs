@@ -36,7 +36,7 @@ pub struct Policy {
     pub first_key_if: Vec<JsonPath>,
     pub idempotency: Idempotency,
     pub priority: Priority,
-    pub dialect: Dialect,
+    pub dialect: Arc<Dialect>,
     pub stream: StreamHold,
     pub sdk: Sdk,
     pub verify: Option<Verify>,

@@ -15,6 +15,7 @@ use super::rate_limits::Per;
 use super::read::read_method;
 use super::secrets::{Field, Secrets};
 use super::tenant::TenantSettings;
+use crate::net::path_index::leading_segments;
 use crate::policy::admission::Key;
 use crate::policy::condition::Condition;
 use crate::text::digest::Digest;
@@ -82,14 +83,10 @@ impl Route {
         nodes.fold(Digest::default(), |digest, node| node.digest(digest)).finish()
     }
 
-    /// The whole segments that every path which it matches begins with.
-    pub(super) fn literal_prefix(&self) -> &str {
+    /// A glob that every path which it takes must match.
+    pub(super) fn narrowest_pattern(&self) -> &str {
         let patterns = self.tests().filter_map(|tests| Some(tests.path.as_ref()?.glob().glob()));
-        let prefixes = patterns.map(|pattern| match pattern.split_once(['*', '?', '[', '{', '\\']) {
-            Some((start, _)) => start.rsplit_once('/').map_or("", |(segments, _)| segments),
-            None => pattern,
-        });
-        prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default()
+        patterns.max_by_key(|pattern| leading_segments(pattern).count()).unwrap_or("**")
     }
 
     /// With each of its keys, or alone if it has none.

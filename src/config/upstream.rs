@@ -16,10 +16,10 @@ use super::pool::{cleared_fields, read_keys};
 use super::preset::Preset;
 use super::rate_limits::{Per, read_rate_limits};
 use super::route::{Matcher, Route, Settings};
-use super::route_index::RouteIndex;
 use super::secrets::Secrets;
 use super::tenant::TenantPolicy;
 use super::units::check_units;
+use crate::net::path_index::PathIndex;
 use crate::policy::admission::Key;
 use crate::text::mask::{masked, secret_segments};
 
@@ -40,7 +40,7 @@ pub struct Upstream {
     pub has_many_origins: bool,
     /// In order of precedence.
     pub routes: Vec<Arc<Route>>,
-    pub route_index: RouteIndex,
+    pub route_index: PathIndex,
     /// Takes the requests that no route matches.
     pub default_route: Arc<Route>,
 }
@@ -138,7 +138,7 @@ impl Upstream {
                 .each("fallback_headers", |node| layers.secrets.shareable_header(node))?,
             gate: GateSettings::read(settings)?,
             tenants: TenantPolicy::read(settings)?,
-            route_index: RouteIndex::new(&routes),
+            route_index: PathIndex::new(routes.iter().map(|route| route.narrowest_pattern()).enumerate()),
             routes,
             default_route,
             keys: keys

@@ -4,4 +4,5 @@ pub mod address;
 pub mod headers;
 pub mod origin;
 pub mod path;
+pub mod path_index;
 pub mod query;

@@ -17,6 +17,7 @@ use crate::config::{AllowedOrigins, Endpoint, Hosts, Intercept};
 use crate::engine::{Destination, Destinations, RouteMatch, Target};
 use crate::net::origin::Origin;
 use crate::net::path::{has_dot_segment, path_of};
+use crate::net::path_index::PathIndex;
 
 /// The port that a request came in by.
 pub struct ListenerInfo {
@@ -98,10 +99,23 @@ pub struct Router {
     pub destinations: Arc<Destinations>,
     pub allow_origins: AllowedOrigins,
     pub intercept: Option<Arc<Intercept>>,
-    /// Upstreams' names, by the hosts that they call.
-    by_host: HashMap<String, Vec<String>>,
+    by_host: HashMap<String, AtHost>,
     /// The names of those that have `hosts`.
     with_hosts: Vec<String>,
+}
+
+/// The upstreams that call one host, by their places in the destinations.
+struct AtHost {
+    all: Vec<usize>,
+    by_base_path: PathIndex,
+}
+
+impl AtHost {
+    fn new(base_paths: Vec<(usize, &str)>) -> Self {
+        let mut all = Vec::from_iter(base_paths.iter().map(|(place, _)| *place));
+        all.dedup();
+        Self { all, by_base_path: PathIndex::new(base_paths.into_iter()) }
+    }
 }
 
 impl Router {
@@ -110,20 +124,20 @@ impl Router {
         allow_origins: AllowedOrigins,
         intercept: Option<Arc<Intercept>>,
     ) -> Self {
-        let mut by_host: HashMap<String, Vec<String>> = HashMap::new();
-        let mut with_hosts = Vec::new();
-        for (name, destination) in destinations.iter() {
+        let (mut by_host, mut with_hosts) = (HashMap::<String, Vec<_>>::new(), Vec::new());
+        for (place, (name, destination)) in destinations.iter().enumerate() {
             if destination.upstream.hosts.is_some() {
                 with_hosts.push(name.clone());
                 continue;
             }
-            for target in destination.targets() {
-                let names = by_host.entry(host_key(&target.endpoint.authority).into()).or_default();
-                if names.last() != Some(name) {
-                    names.push(name.clone());
-                }
+            for Target { endpoint, .. } in destination.targets() {
+                by_host
+                    .entry(host_key(&endpoint.authority).into())
+                    .or_default()
+                    .push((place, &*endpoint.base_path));
             }
         }
+        let by_host = by_host.into_iter().map(|(host, base_paths)| (host, AtHost::new(base_paths))).collect();
         Self { destinations, allow_origins, intercept, by_host, with_hosts }
     }
 
@@ -148,7 +162,9 @@ impl Router {
     /// The targets that lead to exactly this origin. The pattern `*` does not count.
     pub fn targets_at(&self, origin: &Origin, listener: &ListenerInfo) -> impl Iterator<Item = &Target> {
         let key = if matches!(origin.port, 80 | 443) { origin.host.clone() } else { origin.name() };
-        let names = self.by_host.get(&key).into_iter().flatten().chain(&self.with_hosts);
+        let places = self.by_host.get(&key).into_iter().flat_map(|host| &host.all);
+        let names =
+            places.filter_map(|place| Some(self.destinations.get_index(*place)?.0)).chain(&self.with_hosts);
         let names = names.filter(|name| listener.upstream.as_ref().is_none_or(|only| only == *name));
         names.filter_map(|name| self.destinations.get(name)).flat_map(Destination::targets).filter(|target| {
             match &target.upstream.hosts {
@@ -260,10 +276,11 @@ impl Router {
         target: &'r str,
         only: Option<&String>,
     ) -> Result<Option<(&'a Destination, &'r str)>, Problem> {
-        let Some(names) = self.by_host.get(&*host_key(authority)) else { return Ok(None) };
-        let destinations = names.iter().filter(|name| only.is_none_or(|only| only == *name));
-        let mut matches: Vec<_> = destinations
-            .filter_map(|name| self.destinations.get(name))
+        let Some(host) = self.by_host.get(&*host_key(authority)) else { return Ok(None) };
+        let places = host.by_base_path.candidates(path_of(target)).into_iter();
+        let mut matches: Vec<_> = places
+            .filter_map(|place| self.destinations.get_index(place))
+            .filter_map(|(name, destination)| only.is_none_or(|only| only == name).then_some(destination))
             .filter_map(|destination| {
                 let endpoints = destination.targets().map(|target| &target.endpoint);
                 let named = endpoints.filter(|endpoint| endpoint.is_named_by(authority));

@@ -76,14 +76,15 @@ impl<T> QueueWorker<T> {
         Ok(more | store.purge(millis(queue.retention)).await?)
     }
 
-    /// `known` holds every upstream that has been measured, so that one which empties is set to zero.
+    /// `known` has the upstreams that were measured last time. One that is gone and empty loses its figures.
     async fn measure(&self, known: &mut BTreeSet<String>) -> Result<(), StoreError> {
         let (store, metrics) = (&self.queue.store, &self.registry.metrics);
         let mut counts = StatusCounts::by_upstream(&store.totals(None).await?);
-        known.extend(self.queue.destinations().keys().chain(counts.keys()).cloned());
-        for name in known.iter() {
+        for name in self.queue.destinations().keys() {
             counts.entry(name.clone()).or_default();
         }
+        known.retain(|name| !counts.contains_key(name));
+        metrics.forget_queues(&std::mem::replace(known, counts.keys().cloned().collect()));
         let tenants = self.queue.tenant_totals().await?;
         for (upstream, counts) in counts {
             if let Some(own) = tenants.get(&upstream) {

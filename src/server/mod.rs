@@ -21,6 +21,7 @@ use crate::admin::{self, Admin, Sessions};
 use crate::config::{self, Config, PostgresSettings, QueueSettings, Shutdown, StoreLocation};
 use crate::engine::{Engine, Registry};
 use crate::fleet::{self, Exchange};
+use crate::memory;
 use crate::proxy::{self, Bypasses, Listener, ListenerInfo, Proxy, Router, StaleCache};
 use crate::queue::{self, Queue, QueueWorker};
 use crate::telemetry::{Metrics, SUMMARY_INTERVAL, Tracer};
@@ -33,7 +34,6 @@ pub use reload::{POLL_INTERVAL, Reloader};
 const ARRIVALS_PER_WORKER: usize = 256;
 /// How long a stop waits for the collector.
 const LAST_SPANS: Duration = Duration::from_secs(2);
-const COLLECTION_INTERVAL: Duration = Duration::from_secs(10);
 /// For spool files.
 const BLOCKING_THREADS: usize = 16;
 
@@ -344,11 +344,10 @@ fn local_runtime() -> anyhow::Result<LocalRuntime> {
     Ok(builder.enable_all().max_blocking_threads(BLOCKING_THREADS).build_local(LocalOptions::default())?)
 }
 
-/// The allocator hands freed memory back only while its thread goes on allocating, so a burst would leave it all taken.
 async fn return_memory() {
     loop {
-        tokio::time::sleep(COLLECTION_INTERVAL).await;
-        mimalloc::collect(true);
+        tokio::time::sleep(memory::RETURN_INTERVAL).await;
+        memory::return_freed();
     }
 }
 

@@ -25,9 +25,7 @@ macro_rules! families {
 
             /// Removes each series in which `label` has one of these values.
             pub fn remove(&self, label: &str, values: &BTreeSet<String>) {
-                if !values.is_empty() {
-                    $(remove_series(&self.$field, label, values);)+
-                }
+                $(remove_series(&self.$field, label, values);)+
             }
         }
     };
@@ -35,7 +33,10 @@ macro_rules! families {
     ($kind:ident, $name:literal, $help:expr) => { Opts::new($name, $help).namespace("retryd") };
 }
 
-fn remove_series<T: MetricVecBuilder>(family: &MetricVec<T>, label: &str, values: &BTreeSet<String>) {
+pub fn remove_series<T: MetricVecBuilder>(family: &MetricVec<T>, label: &str, values: &BTreeSet<String>) {
+    if values.is_empty() {
+        return;
+    }
     for series in family.collect().iter().flat_map(|family| family.get_metric()) {
         let labels: HashMap<_, _> =
             series.get_label().iter().map(|pair| (pair.name(), pair.value())).collect();

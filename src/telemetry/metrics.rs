@@ -11,7 +11,7 @@ use prometheus::{IntCounter, Result, TextEncoder};
 use tokio::time::Instant;
 
 use super::counts::Series;
-use super::families::Families;
+use super::families::{Families, remove_series};
 use super::recent::MINUTE;
 use super::route::{RouteMetrics, UpstreamMetrics};
 use crate::policy::admission::LimitStatus;
@@ -144,6 +144,11 @@ impl Metrics {
             self.families.deliveries.with_label_values(&[upstream, status]).set(count);
         }
         self.families.oldest_queued.with_label_values(&[upstream]).set(oldest.as_secs_f64());
+    }
+
+    pub fn forget_queues(&self, upstreams: &BTreeSet<String>) {
+        remove_series(&self.families.deliveries, "upstream", upstreams);
+        remove_series(&self.families.oldest_queued, "upstream", upstreams);
     }
 
     pub fn set_tenants<'a>(&self, upstream: &str, counts: impl Iterator<Item = (&'a str, i64)>) {

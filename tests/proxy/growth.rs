@@ -94,7 +94,7 @@ async fn upstreams_with_one_preset_keep_their_own_settings() {
 async fn a_removed_upstream_leaves_the_metrics_and_passes_nothing_on() {
     let mock = Mock::script([status(200)]);
     let passing = format!("upstreams.name0 = {{ url = '{}', limits.rate = '1/h' }}", mock.url);
-    let proxy = Setup::to(&mock.url, "").config(&passing).start().await;
+    let proxy = Setup::queueing(&mock.url, "").config(&passing).start().await;
     proxy.get("/up/").await;
 
     for round in 0..4 {
@@ -103,9 +103,11 @@ async fn a_removed_upstream_leaves_the_metrics_and_passes_nothing_on() {
         proxy.reload_with(&format!("name{round}"), &format!("name{}", round + 1)).await;
     }
 
-    let answer = proxy.admin("GET", "/metrics").await;
-    let text = answer.text();
-    assert!(!text.contains("name0") && !text.contains("name1"), "{text}");
+    eventually("the first two names to go", async || {
+        let answer = proxy.admin("GET", "/metrics").await;
+        !answer.text().contains("name0") && !answer.text().contains("name1")
+    })
+    .await;
     assert_eq!(proxy.metric("retryd_requests_total upstream=up outcome=success").await, 1.0);
 }
 

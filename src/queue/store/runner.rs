@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::database::{Cell, Database, Param, Row};
 use super::transaction::Transaction;
 use super::{Result, StoreClock, StoreError, now};
+use crate::memory;
 use crate::queue::seal::Sealer;
 
 const WAITING: usize = 4096;
@@ -199,6 +200,7 @@ fn spawn(
             },
         );
         threads.push(std::thread::Builder::new().name("store".to_owned()).spawn(move || {
+            let mut returned = Instant::now();
             loop {
                 let mut jobs = Vec::new();
                 if receiver.lock().blocking_recv_many(&mut jobs, if writing { LARGEST_GROUP } else { 1 }) == 0
@@ -206,6 +208,11 @@ fn spawn(
                     return;
                 }
                 connection.run(jobs);
+                // The queue's chores bring every thread here, however quiet it is.
+                if returned.elapsed() > memory::RETURN_INTERVAL {
+                    memory::return_freed();
+                    returned = Instant::now();
+                }
             }
         })?);
     }

@@ -61,7 +61,7 @@ pub struct FilterArgs {
     #[arg(long, value_name = "CODE")]
     last_status: Option<u16>,
 
-    /// Only those with this text in their names, path, query, headers or body, in any case
+    /// Only those with this text in their names, path, query, headers or body, in any case; exact names come first
     #[arg(long, short = 'q', value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     search: Option<String>,
 }
