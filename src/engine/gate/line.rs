@@ -59,7 +59,7 @@ impl Waiters {
     fn change(&mut self, share: Share, change: impl FnOnce(&mut CallersPlaces, &mut Turns)) {
         let own = self.callers.entry(share).or_default();
         if let Some(first) = own.places.first() {
-            self.by_turn.remove(&(self.turns.next_of(share), *first, share));
+            self.by_turn.remove(&(own.turn, *first, share));
             self.firsts.remove(first);
         }
         self.count -= own.places.len();
@@ -67,7 +67,8 @@ impl Waiters {
         self.count += own.places.len();
         match own.places.first() {
             Some(first) => {
-                self.by_turn.insert((self.turns.next_of(share), *first, share));
+                own.turn = self.turns.next_of(share);
+                self.by_turn.insert((own.turn, *first, share));
                 self.firsts.insert(*first);
             }
             None => drop(self.callers.remove(&share)),
@@ -79,6 +80,8 @@ impl Waiters {
 struct CallersPlaces {
     places: BTreeSet<WaiterId>,
     per_priority: [usize; Priority::ALL.len()],
+    /// As it is filed. A caller whose weight a reload has changed is here twice, and the turns of each move both on.
+    turn: u64,
 }
 
 /// How much of the line each tenant, or each path, holds.
@@ -401,4 +404,29 @@ fn allow_for_pause(ticket: &mut Ticket, wait: &Wait) {
 
 fn path_key(ticket: &Ticket) -> u64 {
     ticket.identity.endpoint ^ ticket.identity.tenant
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_with_two_weights_leaves_nothing_behind() {
+        let (mut queue, arrived) = (Waiters::default(), Instant::now());
+        let own = [1, 2].map(|weight| {
+            (
+                Share { caller: 7, weight },
+                WaiterId { priority: Priority::Interactive, arrived, number: weight.into() },
+            )
+        });
+        own.into_iter()
+            .for_each(|(share, place)| queue.change(share, |own, _| assert!(own.places.insert(place))));
+
+        for (share, place) in own {
+            queue.change(share, |own, _| assert!(own.places.remove(&place)));
+            queue.change(share, |_, turns| turns.take(share));
+        }
+
+        assert_eq!((queue.by_turn.len(), queue.firsts.len(), queue.count), (0, 0, 0));
+    }
 }
