@@ -69,10 +69,11 @@ impl Search {
         }
         let Some(request) = request else { return false };
         let decoded = request.decoded();
-        let body = if request.is_body_secret { decoded.text(usize::MAX).into() } else { decoded.unmasked() };
-        self.effort += body.len();
+        let unmasked = decoded.unmasked();
+        self.effort += unmasked.len();
         self.in_query(request, none).is_some()
-            || self.in_body(&body).is_some()
+            || ((request.is_body_secret || self.in_body(&unmasked).is_some())
+                && self.in_body(&decoded.text(usize::MAX)).is_some())
             || telling_headers(request).any(|name| {
                 let digest = Digest::default().with([request.lists(name.as_str()).into()]).with(name);
                 let digest = request.call.headers.get_all(name).iter().fold(digest, Digest::with);
