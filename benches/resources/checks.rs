@@ -106,7 +106,7 @@ impl Bench<'_> {
     /// Each has its own key, and its own host, which is never called.
     pub async fn presets(&self) -> anyhow::Result<Finding> {
         let entry = |index| {
-            let url = format!("https://127.0.0.1:{}", 1 + index);
+            let url = format!("https://u{index}.invalid");
             format!(
                 "[upstreams.u{index}]\npreset = 'openai'\nurl = '{url}'\nheaders.Authorization = 'Bearer {index}'\n"
             )
