@@ -1,4 +1,5 @@
 import json
+import runpy
 import threading
 from pathlib import Path
 
@@ -156,12 +157,12 @@ def test_an_argument_that_is_none_is_absent(provider, retryd, arguments, calls):
     assert arguments.items() <= json.loads(provider.calls[0].body).items()
 
 
-def test_the_recipe_for_a_batch_gives_it_the_lower_priority(provider, retryd, monkeypatch):
+def test_the_recipe_for_a_batch_gives_it_the_lower_priority(provider, retryd, monkeypatch, tmp_path):
     recipes = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
     code = recipes.partition("## Run a batch")[2].partition("```python\n")[2].partition("```")[0]
     monkeypatch.setenv("OPENAI_API_KEY", "sk-mock")
-    clients = {"OpenAI": openai.OpenAI}
-    exec(code.replace("http://127.0.0.1:7380/llm", retryd.prefix_url), clients)
+    (tmp_path / "recipe.py").write_text(code.replace("http://127.0.0.1:7380/llm", retryd.prefix_url))
+    clients = runpy.run_path(tmp_path / "recipe.py", {"OpenAI": openai.OpenAI})
     provider.answers(ANSWER)
 
     responses = [clients[name].chat.completions.with_raw_response.create(**REQUEST) for name in ["chat", "batch"]]
