@@ -1,6 +1,7 @@
 // Someone who wants to know why calls are slow or refused. In a fleet, the calls go to the other instance.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 
 import { signIn, startProxy } from "./harness.mjs";
 import { follow, newPage, see } from "./person.mjs";
@@ -11,15 +12,15 @@ const CALLERS = `
   callers.checkout.token = "checkout-token"
   [queue]`;
 
-// Each caller keeps so many requests under way until the test ends.
-function keepCalling(t, url, callers) {
+// Each caller makes so many requests side by side until the test ends, and rests after each.
+function keepCalling(t, url, callers, restMs = 0) {
   const stop = new AbortController();
   t.after(() => stop.abort());
   for (const [caller, width] of Object.entries(callers)) {
     const headers = { "retryd-token": `${caller}-token`, "retryd-tenant": "acme" };
     const call = () => fetch(url, { headers, signal: stop.signal }).then((reply) => reply.text());
     const loop = async () => {
-      while ((await call().catch(() => null)) !== null);
+      while ((await call().catch(() => null)) !== null) await setTimeout(restMs);
     };
     Array.from({ length: width }, loop);
   }
@@ -29,7 +30,9 @@ test("a spent limit and the caller who spends it are found from the overview, by
   const proxy = await startProxy(() => [200], CALLERS);
   t.after(() => proxy.stop());
   const page = await newPage(t, { viewport: { width: 360, height: 700 }, colorScheme: "dark" });
-  keepCalling(t, `${proxy.otherProxy}/shop/orders`, { backfill: 20, checkout: 1 });
+  keepCalling(t, `${proxy.otherProxy}/shop/orders`, { backfill: 20 });
+  // Without a rest it would get every other turn, and backfill would stand out only in the first seconds.
+  keepCalling(t, `${proxy.otherProxy}/shop/orders`, { checkout: 1 }, 2000);
   await signIn(page, proxy.admin);
 
   await see(page, "configuration allows 5 requests a second");
