@@ -191,17 +191,6 @@ impl Decoded {
         text
     }
 
-    /// The view with nothing hidden, and in any layout. It is far quicker to make, and is not for showing.
-    pub fn unmasked(&self) -> Cow<'_, str> {
-        match self.format {
-            Format::Text => self.source_text().into(),
-            Format::Json => json::without_needless_escapes(self.source_text()),
-            _ => {
-                self.unmasked_pieces().flat_map(|piece| [piece.gap.0, piece.shown]).collect::<String>().into()
-            }
-        }
-    }
-
     /// The values that the view hides, in order.
     pub fn hidden(&self) -> impl Iterator<Item = String> {
         self.pieces().flat_map(|piece| piece.marks).map(|mark| mark.value)

@@ -58,8 +58,8 @@ impl Search {
         }
     }
 
-    /// A quick test that rules out most deliveries, before it is worked out what they hide. Its time does not depend on
-    /// whether the text is part of anything that is stored encrypted and hidden.
+    /// Rules out most deliveries, before it is worked out what else they hide. It too reads only masked text, or its time
+    /// would tell whether a guess at a credential was right.
     pub fn may_find(&mut self, item: &Item, request: Option<&StoredRequest>) -> bool {
         let none = &*NOTHING_HIDDEN;
         if self.in_names(item).is_some()
@@ -68,12 +68,10 @@ impl Search {
             return true;
         }
         let Some(request) = request else { return false };
-        let decoded = request.decoded();
-        let unmasked = decoded.unmasked();
-        self.effort += unmasked.len();
+        let body = request.decoded().text(usize::MAX);
+        self.effort += body.len();
         self.in_query(request, none).is_some()
-            || ((request.is_body_secret || self.in_body(&unmasked).is_some())
-                && self.in_body(&decoded.text(usize::MAX)).is_some())
+            || self.in_body(&body).is_some()
             || telling_headers(request).any(|name| {
                 let digest = Digest::default().with([request.lists(name.as_str()).into()]).with(name);
                 let digest = request.call.headers.get_all(name).iter().fold(digest, Digest::with);

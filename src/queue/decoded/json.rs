@@ -97,20 +97,6 @@ pub fn pieces(mut rest: &str, spread: bool) -> impl Iterator<Item = Piece<'_>> {
     })
 }
 
-/// With each string as [`pieces`] shows it.
-pub fn without_needless_escapes(mut rest: &str) -> Cow<'_, str> {
-    if !rest.contains('\\') {
-        return rest.into();
-    }
-    let mut text = String::with_capacity(rest.len());
-    while let Some((before, from_string)) = rest.find('"').map(|at| rest.split_at(at)) {
-        let string;
-        (string, rest) = from_string.split_at(token_length(from_string));
-        text.extend([before, &unescaped(string)]);
-    }
-    (text + rest).into()
-}
-
 /// A string keeps only the escapes that JSON cannot do without.
 fn unescaped(token: &str) -> Cow<'_, str> {
     let plain = || serde_json::to_string(&serde_json::from_str::<String>(token).ok()?).ok();

@@ -156,18 +156,3 @@ proptest! {
         let _ = view.edited(&(other + &text));
     }
 }
-
-#[test]
-fn the_unmasked_text_has_all_that_the_view_has() {
-    let without_layout = |text: &str| text.replace(char::is_whitespace, "");
-    for (kind, body) in [
-        (JSON, &br#"{"n\u00e4me":"M\u00fcller \"\/\u000a\\u0041","cut":["sh\u00f6"#[..]),
-        (JSON, b"{\"a\": 1}\r\n{\"b\": \"\\ud83d\\udd11\"}"),
-        (FORM, b"to=anna%40example.com&note=a+b%0Ac+100%25"),
-        (MULTIPART, b"--b\r\nContent-Disposition: form-data; name=\"who\"\r\n\r\nZoe\r\n--b--\r\n"),
-        ("text/plain; charset=latin1", b"Zo\xeb\r\n\\u0041 %41"),
-    ] {
-        let decoded = decoded(kind, body);
-        assert_eq!(without_layout(&decoded.unmasked()), without_layout(&decoded.text(usize::MAX)));
-    }
-}
