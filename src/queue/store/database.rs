@@ -9,6 +9,7 @@ pub const FORMAT: usize = 7;
 /// "retryd", as the number of the lock under which instances take turns to migrate.
 pub const MIGRATION_LOCK: i64 = 0x7265_7472_7964;
 pub const SEQUENCE_LOCK: i64 = MIGRATION_LOCK + 1;
+pub const ROOM_LOCK: i64 = MIGRATION_LOCK + 2;
 
 /// The SQL that each database has its own words for.
 pub struct SqlSyntax {

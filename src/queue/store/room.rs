@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Result;
 use super::change::{Change, Note};
 use super::counters::{OVERHEAD, estimated_size};
-use super::database::params;
+use super::database::{ROOM_LOCK, params};
 use super::transaction::Transaction;
 use crate::queue::item::{Item, Status};
 use crate::queue::message::{StoredReply, StoredRequest};
@@ -17,6 +17,8 @@ const EVICTION_STEP: usize = 32;
 const MOST_STEPS: usize = 512;
 /// The last tenth of the store is for upstreams that hold less than a tenth, so that no backlog shuts them out.
 const RESERVE_DIVISOR: u64 = 10;
+/// So many transactions can take room without seeing each other, and all of that still fits in the reserve.
+const UNSEEN_WRITERS: u64 = 32;
 /// The notifications of one upstream's results may take a quarter.
 const NOTIFICATIONS_DIVISOR: u64 = 4;
 /// With a whole reply in Base64.
@@ -66,6 +68,7 @@ pub(super) fn room_for_notifications(
 
 fn fits(transaction: &mut Transaction<'_>, item: &Item, needed: u64, max_size: u64) -> Result<bool> {
     let reserve = max_size / RESERVE_DIVISOR;
+    claim(transaction, needed, reserve / UNSEEN_WRITERS)?;
     if make_room(transaction, needed, max_size - reserve)? {
         return Ok(true);
     }
@@ -79,6 +82,17 @@ fn fits(transaction: &mut Transaction<'_>, item: &Item, needed: u64, max_size: u
         None => 0,
     };
     Ok(limit > max_size - reserve && make_room(transaction, needed, limit)?)
+}
+
+/// Transactions that take more than `unseen` bytes take turns, or each would fill the same free room.
+fn claim(transaction: &mut Transaction<'_>, needed: u64, unseen: u64) -> Result<()> {
+    let before = transaction.claimed_bytes;
+    transaction.claimed_bytes += needed;
+    if (before..transaction.claimed_bytes).contains(&unseen) {
+        transaction.database.lock(ROOM_LOCK)?;
+        transaction.used_bytes = None;
+    }
+    Ok(())
 }
 
 fn tenant_backlog(transaction: &mut Transaction<'_>, upstream: &str, tenant: &str) -> Result<u64> {

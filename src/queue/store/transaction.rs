@@ -45,6 +45,8 @@ pub struct Transaction<'a> {
     pub has_no_holds: bool,
     /// Read once, then estimated.
     pub used_bytes: Option<u64>,
+    /// The room that it has asked for, which no other transaction sees until this one commits.
+    pub claimed_bytes: u64,
 }
 
 impl<'a> Transaction<'a> {
@@ -60,6 +62,7 @@ impl<'a> Transaction<'a> {
             holds: BTreeMap::new(),
             has_no_holds: false,
             used_bytes: None,
+            claimed_bytes: 0,
         }
     }
 

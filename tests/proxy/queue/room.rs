@@ -86,3 +86,22 @@ async fn large_replies_give_way_and_their_deliveries_stay() {
         assert_within_size(&proxy.stop().await);
     }
 }
+
+#[tokio::test]
+async fn replies_that_come_together_do_not_each_take_the_same_room() {
+    let latch = Latch::default();
+    let mock = Mock::script([large(400).after(&latch)]);
+    let proxy = Setup::queueing(&mock.url, "delivery.concurrency = 120").config(SMALL_STORE).start().await;
+    let ids = backlog(&proxy, 120).await;
+    mock.await_hits(120).await;
+
+    latch.release();
+
+    proxy.expect_deliveries("needs_attention", 120).await;
+    let mut whole = 0;
+    for id in ids {
+        let receipt = proxy.get(&format!("/_retryd/deliveries/{id}")).await.json();
+        whole += usize::from(receipt["reply"]["truncated"] != true);
+    }
+    assert!((20..=(8 << 20) / 200_000).contains(&whole), "{whole} are whole");
+}
