@@ -1,6 +1,10 @@
 //! The one definition of a header, parameter or cookie that looks like a credential. It serves fallbacks, stale
 //! copies, tenants and redaction, for the names that `credentials` does not list.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+
 /// A name is judged by its first so many bytes.
 const LONGEST_NAME: usize = 128;
 
@@ -24,6 +28,12 @@ const CARRIERS: &str = "key value header string data hash json blob pass pin pw 
 const DESCRIPTIONS: &str = "at in date time type kind scheme method mode name count length policy required enabled expires \
                             expiry changed updated status version amount currency";
 
+/// Every credential's name has one of these among its letters. Few other names have, and so are ruled out at once.
+static STEMS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+    let lists = [SECRETS, SHORT_SECRETS, MAYBE_SECRETS, "sig hmac appcode ak"];
+    AhoCorasick::new(lists.into_iter().flat_map(str::split_whitespace)).ok()
+});
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CredentialKind {
     /// It says who is calling, as `api_token` does.
@@ -39,18 +49,8 @@ pub fn looks_like_credential(name: &str) -> bool {
 }
 
 pub fn credential_kind(name: &str) -> Option<CredentialKind> {
-    // Most headers are these, and this runs for every request that has no listed credential.
-    if matches!(
-        name,
-        "host" | "user-agent" | "accept" | "accept-encoding" | "content-type" | "content-length"
-    ) {
-        return None;
-    }
     let mut letters = [0; LONGEST_NAME];
-    let kept = name.bytes().filter(u8::is_ascii_alphabetic).zip(&mut letters);
-    let length = kept.map(|(letter, place)| *place = letter.to_ascii_lowercase()).count();
-    let joined = str::from_utf8(letters.get(..length)?).ok()?;
-
+    let joined = telling_letters(name, &mut letters)?;
     let has_word =
         |endings: &str| endings.split(' ').any(|ending| words(name).any(|word| ends_with(word, ending)));
     let last_word = words(name).last()?;
@@ -76,6 +76,15 @@ pub fn credential_kind(name: &str) -> Option<CredentialKind> {
     Some(kind).filter(|_| !HARMLESS.split(' ').any(|harmless| joined.contains(harmless)))
 }
 
+/// The name's letters in lower case, unless they rule it out.
+fn telling_letters<'a>(name: &str, letters: &'a mut [u8; LONGEST_NAME]) -> Option<&'a str> {
+    let mut kept = name.bytes().filter(u8::is_ascii_alphabetic);
+    let length =
+        letters.iter_mut().zip(&mut kept).map(|(place, letter)| *place = letter.to_ascii_lowercase()).count();
+    let joined = str::from_utf8(letters.get(..length)?).ok()?;
+    (kept.next().is_some() || STEMS.as_ref().is_none_or(|stems| stems.is_match(joined))).then_some(joined)
+}
+
 /// Whether a field of a body holds a credential. Most are business data, so this asks for more than a header's name
 /// does. Without its value, it says whether the field may.
 pub fn is_secret_field(name: &str, value: &str) -> bool {
@@ -98,7 +107,8 @@ pub fn is_secret_field(name: &str, value: &str) -> bool {
     let is_flag =
         || ["true", "false", "yes", "no", "null"].iter().any(|flag| value.eq_ignore_ascii_case(flag));
     // A form names a member of an object as `auth[user]` or `auth.user`.
-    !describes(name)
+    telling_letters(name, &mut [0; LONGEST_NAME]).is_some()
+        && !describes(name)
         && !is_flag()
         && name.split(['[', ']', '.']).any(|part| holds_one(part) || holds_many(part))
 }

@@ -335,12 +335,7 @@ impl Decoded {
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
-        let mut marker = Marker::new(&self.known_secrets, self.is_json(), self.is_error);
-        self.unmasked_pieces().map(move |piece| marker.hide(piece))
-    }
-
-    fn unmasked_pieces(&self) -> Pieces<'_> {
-        match &self.format {
+        let unmasked: Pieces<'_> = match &self.format {
             Format::Text => {
                 let text = self.source_text();
                 Box::new(lines(text, [secrets_in(text), self.known_secrets.find(text)].map(merged)))
@@ -348,7 +343,9 @@ impl Decoded {
             Format::Json => Box::new(json::pieces(self.source_text(), self.is_spread)),
             Format::Form => Box::new(fields::pairs(&self.source, self.charset)),
             Format::Multipart(boundary) => Box::new(fields::parts(&self.source, boundary, self.charset)),
-        }
+        };
+        let mut marker = Marker::new(&self.known_secrets, self.is_json(), self.is_error);
+        unmasked.map(move |piece| marker.hide(piece))
     }
 
     /// The pieces of an edited view.

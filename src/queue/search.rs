@@ -58,8 +58,8 @@ impl Search {
         }
     }
 
-    /// Rules out most deliveries, before it is worked out what else they hide. It too reads only masked text, or its time
-    /// would tell whether a guess at a credential was right.
+    /// Rules out most deliveries before their replies are read and their credentials' echoes are looked for. It masks the
+    /// credentials themselves, or its time would tell whether a guess at one was right.
     pub fn may_find(&mut self, item: &Item, request: Option<&StoredRequest>) -> bool {
         let none = &*NOTHING_HIDDEN;
         if self.in_names(item).is_some()

@@ -43,6 +43,10 @@ impl<'a> Marker<'a> {
             true => 1..shown.strip_suffix('"').unwrap_or(shown).len().max(1),
             false => 0..shown.trim_end_matches('\n').len(),
         };
+        // Half of JSON's pieces are punctuation.
+        if is_bare && inside.is_empty() && piece.field.is_none() && secrets.is_empty() {
+            return piece;
+        }
         let moved = |by: usize| move |range: std::ops::Range<usize>| range.start + by..range.end + by;
         match &piece.field {
             Some((name, value)) if is_secret_field(name, &shown[value.clone()]) => {

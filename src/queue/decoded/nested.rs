@@ -43,8 +43,13 @@ fn unescaped_secrets(text: &str) -> Vec<Range<usize>> {
     }
     // Most values are too short for any of these.
     if text.len() > "://u:p@".len() {
-        let all =
-            |pattern: &'static Option<Regex>| pattern.iter().flat_map(|pattern| pattern.captures_iter(text));
+        // Captures take memory even where nothing matches.
+        let all = |pattern: &'static Option<Regex>| {
+            pattern
+                .iter()
+                .filter(|pattern| pattern.is_match(text))
+                .flat_map(|pattern| pattern.captures_iter(text))
+        };
         found.extend(all(&TELLING).filter_map(|place| Some(place.iter().skip(1).flatten().next()?.range())));
         let parts = all(&PART).filter_map(|part| part.get(1).zip(part.get(2)));
         found.extend(

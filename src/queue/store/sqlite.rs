@@ -223,16 +223,19 @@ impl Database for Sqlite {
         let mut statement = self.statement(sql, params)?;
         let columns = statement.column_count();
         let rows = statement.raw_query().mapped(|row| {
-            let cell = |index| match row.get_ref(index) {
-                Ok(ValueRef::Integer(number)) => Cell::Int(number),
-                Ok(ValueRef::Text(text)) => {
-                    str::from_utf8(text).map_or(Cell::Invalid, |text| Cell::Text(text.to_owned()))
-                }
-                Ok(ValueRef::Blob(bytes)) => Cell::Bytes(bytes.to_vec()),
-                Ok(ValueRef::Null) => Cell::Null,
-                Ok(ValueRef::Real(_)) | Err(_) => Cell::Invalid,
-            };
-            Ok(Row(Vec::from_iter((0..columns).map(cell)).into_iter()))
+            let mut cells = Vec::with_capacity(columns);
+            for index in 0..columns {
+                cells.push(match row.get_ref(index)? {
+                    ValueRef::Integer(number) => Cell::Int(number),
+                    ValueRef::Text(text) => {
+                        str::from_utf8(text).map_or(Cell::Invalid, |text| Cell::Text(text.to_owned()))
+                    }
+                    ValueRef::Blob(bytes) => Cell::Bytes(bytes.to_vec()),
+                    ValueRef::Null => Cell::Null,
+                    ValueRef::Real(_) => Cell::Invalid,
+                });
+            }
+            Ok(Row(cells.into_iter()))
         });
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
