@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ring::digest::{SHA256, digest};
 use strum::{IntoStaticStr, VariantArray};
 
+use super::chains::unknown_upstream;
 use super::node::{Node, Result};
 use super::rate_limits::read_rate;
-use super::read::suggestion;
 use crate::policy::admission::Rate;
 use crate::policy::share::Share;
 use crate::text::digest::Digest;
@@ -66,10 +66,7 @@ impl Caller {
         }
         let upstream = |node: &Node| match node.text()?.trim() {
             name if known.contains(name) => Ok(name.to_owned()),
-            name => Err(node.error(format!(
-                "there is no upstream {node}. {}",
-                suggestion(name, &Vec::from_iter(known.iter().copied()))
-            ))),
+            _ => Err(unknown_upstream(node, known.iter().copied())),
         };
         let burst =
             table.optional("burst", |burst| table.required("rate").and(burst.number(1..=1_000_000)))?;

@@ -27,10 +27,7 @@ impl<'a> ByName<'a> {
             Some(_) => Err(setting.error(format!(
                 "{setting} has `hosts`, and nothing here names one. Choose an upstream with a `url`"
             ))),
-            None => {
-                let known = Vec::from_iter(self.0.keys().copied());
-                Err(setting.error(format!("there is no upstream {setting}. {}", suggestion(name, &known))))
-            }
+            None => Err(unknown_upstream(setting, self.0.keys().copied())),
         }
     }
 }
@@ -59,13 +56,11 @@ pub(super) fn barred_fallbacks(upstream: &Upstream, callers: &Callers) -> Vec<Co
     let fallbacks = upstream.all_routes().flat_map(|route| &route.policy.fallback);
     let fallbacks: BTreeMap<_, _> =
         fallbacks.map(|fallback| (&fallback.upstream, &fallback.written)).collect();
+    if fallbacks.is_empty() {
+        return Vec::new();
+    }
     let mut warnings = Vec::new();
-    for caller in callers
-        .by_name
-        .values()
-        .take_while(|_| !fallbacks.is_empty())
-        .filter(|caller| caller.may_call(&upstream.name))
-    {
+    for caller in callers.by_name.values().filter(|caller| caller.may_call(&upstream.name)) {
         warnings.extend(fallbacks.iter().filter(|(name, _)| !caller.may_call(name)).map(|(name, written)| {
             written.error(format!(
                 "requests of the caller `{}` skip this fallback. Add \"{name}\" to its `upstreams` if they should not",
@@ -115,4 +110,9 @@ fn follow<'a>(
     trail.pop();
     cleared.insert(&upstream.name);
     Ok(())
+}
+
+pub(super) fn unknown_upstream<'a>(setting: &Node, known: impl Iterator<Item = &'a str>) -> ConfigError {
+    let advice = suggestion(setting.text().unwrap_or_default().trim(), &Vec::from_iter(known));
+    setting.error(format!("there is no upstream {setting}. {advice}"))
 }

@@ -103,7 +103,7 @@ impl Route {
         (!tenant.headers.is_empty()).then(|| {
             let mut secrets = Secrets::clone(&self.secrets);
             secrets.headers.extend(tenant.headers.clone());
-            secrets.credentials.extend(tenant.headers.keys().cloned().map(Field::Header));
+            Arc::make_mut(&mut secrets.credentials).extend(tenant.headers.keys().cloned().map(Field::Header));
             Arc::new(secrets)
         })
     }

@@ -12,6 +12,7 @@ use super::node::{Node, Result};
 use crate::net::query;
 use crate::policy::credentials::looks_like_credential;
 use crate::text::digest::Digest;
+use crate::text::interner::Interner;
 
 /// Everything but the unreserved characters of RFC 3986.
 pub const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -70,7 +71,7 @@ pub struct Secrets {
     /// For one of an upstream's `keys`: the places from which a caller's own credentials are removed.
     pub cleared: Vec<Field>,
     /// Where callers put their own credentials.
-    pub credentials: Vec<Field>,
+    pub credentials: Arc<Vec<Field>>,
     /// Tells tenants apart, in place of the credentials.
     pub tenant: Option<Field>,
 }
@@ -82,9 +83,6 @@ impl Secrets {
             .iter()
             .map(|(name, value)| Ok((name.clone(), value.text()?.to_owned())));
 
-        let mut credentials = settings.each("credentials", read_field)?;
-        credentials.extend(USUAL_HEADERS.map(|name| Field::Header(HeaderName::from_static(name))));
-        credentials.extend(USUAL_PARAMETERS.map(|name| Field::Query(name.to_owned())));
         let added = ["headers", "query", "auth"].into_iter().filter_map(|key| settings.get(key));
         let mut secrets = Self {
             supplies_credential: false,
@@ -94,14 +92,14 @@ impl Secrets {
             query: query.collect::<Result<_>>()?,
             auth: Auth::read(settings, folder)?.map(Arc::new),
             cleared: Vec::new(),
-            credentials,
+            credentials: read_credentials(settings)?,
             tenant: settings.optional("tenant", |tenant| {
                 let field = read_field(tenant)?;
                 field.header().map_or(Ok(()), |name| tenant.check_readable(name)).map(|()| field)
             })?,
         };
         if let Some(Auth::OAuth2(client)) = secrets.auth.as_deref() {
-            secrets.credentials.extend(
+            Arc::make_mut(&mut secrets.credentials).extend(
                 client
                     .headers
                     .iter()
@@ -237,6 +235,16 @@ fn read_header(name: &str, node: &Node) -> Result<(HeaderName, HeaderValue)> {
         .map_err(|_| node.error("the value holds a line break or another control character. Remove that"))?;
     value.set_sensitive(true);
     Ok((name, value))
+}
+
+fn read_credentials(settings: &Node) -> Result<Arc<Vec<Field>>> {
+    static LISTS: Interner<Vec<Field>> = Interner::new();
+    LISTS.get_or_make(settings.digest_of(&["credentials"]), || {
+        let mut credentials = settings.each("credentials", read_field)?;
+        credentials.extend(USUAL_HEADERS.map(|name| Field::Header(HeaderName::from_static(name))));
+        credentials.extend(USUAL_PARAMETERS.map(|name| Field::Query(name.to_owned())));
+        Ok(credentials)
+    })
 }
 
 fn read_field(field: &Node) -> Result<Field> {
