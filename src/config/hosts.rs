@@ -10,13 +10,13 @@ use super::auth::{Auth, AwsKeys, AwsSigV4};
 use super::node::{Node, Result};
 use super::secrets::Secrets;
 use crate::net::address::AddressGuard;
-use crate::net::origin::{HostPattern, Origin};
+use crate::net::origin::{HostPattern, HostPatterns, Origin};
 
 /// The keys that mean something only beside `hosts`.
 const DEPENDENT_KEYS: [&str; 3] = ["allow_networks", "allow_http", "max_hosts"];
 
 pub struct Hosts {
-    patterns: Vec<HostPattern>,
+    pub patterns: HostPatterns,
     pub allow_http: bool,
     pub guard: Arc<AddressGuard>,
     /// How many hosts' circuits and limits are kept.
@@ -52,26 +52,16 @@ impl Hosts {
 
     /// Why a request may not go there, if it may not. Its address is checked when that is known.
     pub fn refuses(&self, origin: &Origin) -> Option<String> {
-        if self.closeness(origin).is_none() {
+        if self.patterns.closeness(origin).is_none() {
             return Some(format!("{} matches none of this upstream's `hosts`", origin.authority()));
         }
         (!origin.is_https && !self.allow_http)
             .then(|| "it is plain HTTP, and `allow_http` is not set".to_owned())
     }
 
-    /// That of the closest pattern that matches. `*` has 0.
-    pub fn closeness(&self, origin: &Origin) -> Option<usize> {
-        self.patterns.iter().filter_map(|pattern| pattern.closeness(origin)).max()
-    }
-
-    /// The host of each pattern, or the one that its hosts are below. `*` has none.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.patterns.iter().filter(|pattern| !pattern.is_any_host()).map(HostPattern::name)
-    }
-
     /// With `*`, whoever can name a host would be sent whatever retryd adds to requests.
     pub(super) fn check_secrets(&self, secrets: &Secrets, settings: &Node) -> Result<()> {
-        if !self.patterns.iter().any(HostPattern::is_any_host) {
+        if !self.patterns.has_any_host() {
             return Ok(());
         }
         let refuse = |node: &Node, what: &str, remedy: &str| {

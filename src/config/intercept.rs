@@ -91,7 +91,7 @@ impl Intercept {
 /// The names that an authority for these upstreams must cover.
 pub fn intercepted_names(upstreams: &[Arc<Upstream>]) -> BTreeSet<String> {
     let names_of = |upstream: &Arc<Upstream>| match &upstream.hosts {
-        Some(hosts) => hosts.names().map(str::to_owned).collect::<Vec<_>>(),
+        Some(hosts) => hosts.patterns.names().map(str::to_owned).collect::<Vec<_>>(),
         None => {
             let endpoints = upstream.all_routes().map(|route| &route.endpoint);
             endpoints

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use http::uri::{Authority, PathAndQuery};
+use indexmap::IndexMap;
 use rustls::pki_types::DnsName;
 use url::Host;
 
@@ -101,10 +102,8 @@ fn read_host(host: &str) -> Result<String, &'static str> {
 }
 
 /// `api.example.com`, `*.example.com` or `*`, each with or without a port.
-#[derive(Debug)]
 pub struct HostPattern {
-    is_wildcard: bool,
-    /// The whole host, or what follows the `*`.
+    /// The whole host, or what follows the `*`, which starts with a dot or is empty.
     end: String,
     port: Option<u16>,
 }
@@ -117,22 +116,36 @@ impl HostPattern {
             Some(rest) => format!(".{}", read_host(rest.strip_prefix('.')?).ok()?),
             None => read_host(host).ok()?,
         };
-        Some(Self { is_wildcard: host.starts_with('*'), end, port })
+        Some(Self { end, port })
+    }
+}
+
+/// The ports of each pattern's end, so that a match costs the same however many there are.
+pub struct HostPatterns(IndexMap<String, Vec<Option<u16>>>);
+
+impl FromIterator<HostPattern> for HostPatterns {
+    fn from_iter<T: IntoIterator<Item = HostPattern>>(patterns: T) -> Self {
+        let mut ports = IndexMap::<_, Vec<_>>::new();
+        patterns.into_iter().for_each(|HostPattern { end, port }| ports.entry(end).or_default().push(port));
+        Self(ports)
+    }
+}
+
+impl HostPatterns {
+    /// The host of each pattern, or the one that its hosts are below. `*` has none.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter(|end| !end.is_empty()).map(|end| end.trim_matches(['.', '[', ']']))
     }
 
-    pub fn name(&self) -> &str {
-        self.end.trim_matches(['.', '[', ']'])
+    pub fn has_any_host(&self) -> bool {
+        self.0.contains_key("")
     }
 
-    pub fn is_any_host(&self) -> bool {
-        self.end.is_empty()
-    }
-
-    /// How closely it matches, if it does. The pattern that spells out more of the host is the closer.
-    pub fn closeness(&self, origin: &Origin) -> Option<usize> {
-        let has_host =
-            if self.is_wildcard { origin.host.ends_with(&self.end) } else { origin.host == self.end };
-        (has_host && self.port.is_none_or(|port| port == origin.port)).then_some(self.end.len())
+    /// How much of the host the closest pattern that matches spells out. `*` has 0.
+    pub fn closeness(&self, Origin { host, port, .. }: &Origin) -> Option<usize> {
+        let starts = [0].into_iter().chain(host.match_indices('.').map(|(at, _)| at)).chain([host.len()]);
+        let has_port = |ports: &Vec<Option<u16>>| ports.iter().any(|own| own.is_none_or(|own| own == *port));
+        starts.map(|start| &host[start..]).find(|end| self.0.get(*end).is_some_and(has_port)).map(str::len)
     }
 }
 
@@ -167,9 +180,21 @@ mod tests {
     }
 
     #[test]
+    fn the_closest_pattern_with_the_port_counts() {
+        let patterns = ["*", "*.com", "*.shop.com:8443", "a.shop.com:1", "a.shop.com:2"];
+        let patterns = HostPatterns::from_iter(patterns.map(|text| HostPattern::parse(text).unwrap()));
+        let closeness = |host| patterns.closeness(&Origin::of_name(host).unwrap());
+
+        let hosts = ["a.shop.com:2", "a.shop.com:8443", "a.shop.com", "[::1]"];
+        assert_eq!(hosts.map(closeness), ["a.shop.com", ".shop.com", ".com", ""].map(|end| Some(end.len())));
+    }
+
+    #[test]
     fn a_pattern_matches_whole_labels() {
         let matches = |pattern, host| {
-            HostPattern::parse(pattern).unwrap().closeness(&Origin::of_name(host).unwrap()).is_some()
+            HostPatterns::from_iter(HostPattern::parse(pattern))
+                .closeness(&Origin::of_name(host).unwrap())
+                .is_some()
         };
         for host in ["a.shop.com", "A.b.SHOP.com.", "a.shop.com:8443"] {
             assert!(matches("*.Shop.com", host), "{host}");

@@ -154,7 +154,7 @@ impl Router {
     /// Whether an upstream may be at this host, on any port.
     pub fn may_call(&self, host: &str) -> bool {
         self.destinations.values().flat_map(Destination::targets).any(|target| match &target.upstream.hosts {
-            Some(hosts) => hosts.names().any(|name| name == host),
+            Some(hosts) => hosts.patterns.names().any(|name| name == host),
             None => target.endpoint.host == host,
         })
     }
@@ -168,7 +168,7 @@ impl Router {
         let names = names.filter(|name| listener.upstream.as_ref().is_none_or(|only| only == *name));
         names.filter_map(|name| self.destinations.get(name)).flat_map(Destination::targets).filter(|target| {
             match &target.upstream.hosts {
-                Some(hosts) => hosts.closeness(origin) > Some(0) && hosts.refuses(origin).is_none(),
+                Some(hosts) => hosts.patterns.closeness(origin) > Some(0) && hosts.refuses(origin).is_none(),
                 None => target.endpoint.is_at(origin),
             }
         })
@@ -311,7 +311,11 @@ impl Router {
                 let destination = self.destinations.get(name)?;
                 let hosts = destination.upstream.hosts.as_ref()?;
                 let origin = origin_for(hosts)?;
-                Some((hosts.closeness(&origin).filter(|closeness| *closeness > 0)?, destination, origin))
+                Some((
+                    hosts.patterns.closeness(&origin).filter(|closeness| *closeness > 0)?,
+                    destination,
+                    origin,
+                ))
             })
             .collect();
         matches.sort_by_key(|(closeness, ..)| *closeness);
