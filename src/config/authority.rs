@@ -156,7 +156,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let signer = rcgen::Issuer::new(authority_params("issuer", 0, &issuer.key), &issuer.key);
         let chain = vec![params.signed_by(&key, &signer)?.into(), issuer.certificate.clone()];
-        let provider = Arc::new(provider());
+        let provider = provider();
         let certified =
             CertifiedKey::new(chain, provider.key_provider.load_private_key(PrivateKeyDer::from(key))?);
         let mut config = ServerConfig::builder_with_provider(provider)

@@ -45,13 +45,13 @@ pub(super) fn read(tls: &Node, folder: &Path, admits_without_certificate: bool) 
         for certificate in read_pem(ca, folder, "certificate")? {
             roots.add(certificate).map_err(|error| unusable(&error))?;
         }
-        let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), Arc::new(provider()));
+        let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider());
         let builder = if admits_without_certificate { builder.allow_unauthenticated() } else { builder };
         builder.build().map_err(|error| unusable(&error))
     })?;
     let chain = read_pem(cert, folder, "certificate")?;
     let private_key = read_pem::<PrivateKeyDer<'_>>(key, folder, "unencrypted private key")?.remove(0);
-    let mut config = ServerConfig::builder_with_provider(Arc::new(provider()))
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| tls.error(error))?
         .with_client_cert_verifier(verifier.clone().unwrap_or_else(WebPkiClientVerifier::no_client_auth))

@@ -97,7 +97,7 @@ impl TlsFiles {
             own_roots,
             algorithms: provider.signature_verification_algorithms,
         };
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| url.error(error))?
             .dangerous()
@@ -163,8 +163,10 @@ impl AdminTrust<'_> {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller and quicker to build")]
-pub(super) fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| rustls::crypto::ring::default_provider().into());
+    Arc::clone(&PROVIDER)
 }
 
 /// At least one item.

@@ -15,6 +15,9 @@ pub const SECONDS: [f64; 14] =
 pub struct Series {
     pub requests: Vec<Metric>,
     pub attempts: Vec<Metric>,
+    pub saved: Vec<Metric>,
+    pub caller_retries: Vec<Metric>,
+    pub broken_replies: Vec<Metric>,
     pub request_duration: Vec<Metric>,
     pub attempt_duration: Vec<Metric>,
 }

@@ -196,6 +196,9 @@ impl Metrics {
         let (mut all, families) = (self.registry.gather(), &self.families);
         add_series(&mut all, &families.requests, series.requests);
         add_series(&mut all, &families.attempts, series.attempts);
+        add_series(&mut all, &families.saved, series.saved);
+        add_series(&mut all, &families.caller_retries, series.caller_retries);
+        add_series(&mut all, &families.broken_replies, series.broken_replies);
         add_series(&mut all, &families.request_duration, series.request_duration);
         add_series(&mut all, &families.attempt_duration, series.attempt_duration);
         TextEncoder::new().encode_to_string(&all).unwrap_or_default()

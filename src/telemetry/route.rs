@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use prometheus::{Histogram, IntCounter};
+use prometheus::Histogram;
 use tokio::time::Instant;
 
 use super::calls::{AttemptKind, CallResult, LastCall, class_name};
@@ -28,9 +28,9 @@ use crate::policy::{Named, Outcome, WaitSource};
 pub(super) struct UpstreamMetrics {
     name: String,
     families: Arc<Families>,
-    saved: IntCounter,
-    caller_retries: IntCounter,
-    broken_replies: IntCounter,
+    saved: AtomicU64,
+    caller_retries: AtomicU64,
+    broken_replies: AtomicU64,
     request_duration: Durations,
     attempt_duration: Durations,
     waits: [OnceLock<Histogram>; WaitSource::ALL.len()],
@@ -47,9 +47,9 @@ impl UpstreamMetrics {
     pub fn new(name: &str, families: Arc<Families>) -> Self {
         Self {
             name: name.to_owned(),
-            saved: families.saved.with_label_values(&[name]),
-            caller_retries: families.caller_retries.with_label_values(&[name]),
-            broken_replies: families.broken_replies.with_label_values(&[name]),
+            saved: AtomicU64::default(),
+            caller_retries: AtomicU64::default(),
+            broken_replies: AtomicU64::default(),
             families,
             request_duration: Durations::default(),
             attempt_duration: Durations::default(),
@@ -64,6 +64,10 @@ impl UpstreamMetrics {
     }
 
     pub fn add_series(&self, series: &mut Series) {
+        let counter = |count: &AtomicU64| counter_series(&[("upstream", &self.name)], count.load(Relaxed));
+        series.saved.push(counter(&self.saved));
+        series.caller_retries.push(counter(&self.caller_retries));
+        series.broken_replies.push(counter(&self.broken_replies));
         series.request_duration.extend(self.request_duration.series(&self.name));
         series.attempt_duration.extend(self.attempt_duration.series(&self.name));
     }
@@ -77,10 +81,10 @@ impl UpstreamMetrics {
         let waits = WaitSource::ALL.iter().filter(|source| **source != WaitSource::Body);
         Totals {
             requests: Outcome::ALL.iter().map(count).sum(),
-            saved: self.saved.get(),
+            saved: self.saved.load(Relaxed),
             failed: Outcome::ALL.iter().filter(|outcome| !outcome.ended_well()).map(count).sum(),
             retryable: count(&Outcome::Observed),
-            repeats: self.caller_retries.get(),
+            repeats: self.caller_retries.load(Relaxed),
             waited_seconds: waits
                 .filter_map(|source| self.waits[*source as usize].get())
                 .fold(0.0, |sum, waits| sum + waits.get_sample_sum()),
@@ -212,7 +216,7 @@ impl RouteMetrics {
     }
 
     pub fn record_saved(&self) {
-        self.upstream.saved.inc();
+        self.upstream.saved.fetch_add(1, Relaxed);
     }
 
     pub fn observations(&self) -> &Observations {
@@ -229,7 +233,7 @@ impl RouteMetrics {
     }
 
     pub fn record_callers_retry(&self) {
-        self.upstream.caller_retries.inc();
+        self.upstream.caller_retries.fetch_add(1, Relaxed);
     }
 
     pub(super) fn record_wait(&self, source: WaitSource, wait: Duration) {
@@ -270,7 +274,7 @@ impl RouteMetrics {
         served: Option<Option<&str>>,
     ) {
         let (upstream, route) = (self.upstream.name.as_str(), &*self.route);
-        self.upstream.broken_replies.inc();
+        self.upstream.broken_replies.fetch_add(1, Relaxed);
         if let Some(caller) = served {
             self.upstream.traffic.lock().record_broken_reply(caller.unwrap_or_default(), Instant::now());
             self.record_failure(FailureCause::BrokenReply, FailedRequest::broken(request_id, caller));
