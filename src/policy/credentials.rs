@@ -104,8 +104,11 @@ pub fn is_secret_field(name: &str, value: &str) -> bool {
         name.strip_suffix(['s', 'S'])
             .is_some_and(|one| holds_one(one) && !(is_count && ends_with(one.as_bytes(), "token")))
     };
-    let is_flag =
-        || ["true", "false", "yes", "no", "null"].iter().any(|flag| value.eq_ignore_ascii_case(flag));
+    let is_flag = || {
+        ["true", "false", "yes", "no", "null", "none", "nil"]
+            .iter()
+            .any(|flag| value.eq_ignore_ascii_case(flag))
+    };
     // A form names a member of an object as `auth[user]` or `auth.user`.
     telling_letters(name, &mut [0; LONGEST_NAME]).is_some()
         && !describes(name)

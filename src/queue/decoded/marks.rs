@@ -39,12 +39,14 @@ impl<'a> Marker<'a> {
         // Outside a string, a mark would be taken for JSON's own brackets.
         let is_bare = self.is_json && !shown.starts_with('"');
         let inside = match self.is_json {
-            true if is_bare => 0..shown.len() * usize::from(shown.starts_with(char::is_numeric)),
+            true if is_bare => {
+                0..shown.len() * usize::from(shown.trim_start_matches('-').starts_with(char::is_numeric))
+            }
             true => 1..shown.strip_suffix('"').unwrap_or(shown).len().max(1),
             false => 0..shown.trim_end_matches('\n').len(),
         };
         // Half of JSON's pieces are punctuation.
-        if is_bare && inside.is_empty() && piece.field.is_none() && secrets.is_empty() {
+        if is_bare && inside.is_empty() && secrets.is_empty() {
             return piece;
         }
         let moved = |by: usize| move |range: std::ops::Range<usize>| range.start + by..range.end + by;

@@ -124,7 +124,7 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
                 found.extend(members(value, &mut done));
                 continue;
             }
-            "" => value.find(|letter: char| !letter.is_ascii_digit()),
+            "" => value.find(|letter: char| letter.is_whitespace() || ",;}])\"'\\<>".contains(letter)),
             _ => value.match_indices(quote).map(|(end, _)| end).find(|end| !value[..*end].ends_with('\\')),
         };
         let (start, value) = (text.len() - value.len(), &value[..length.unwrap_or(value.trim_end().len())]);
@@ -209,6 +209,7 @@ mod tests {
             ("next=https%3A%2F%2Fa.test%2F%3Faccess_token%3Dt1%26b%3D2", vec!["t1"]),
             ("https://hooks.a.test/services/T01/xYzAbCdEfGhIjKlMnOpQrStU", vec!["xYzAbCdEfGhIjKlMnOpQrStU"]),
             ("--=\r\nContent-Disposition: form-data; name=\"password\"\r\n\r\na\r\n--=", vec!["a"]),
+            (r#"{"password":hunter2,"pwd": -5} {'token': None, "secret":null}"#, vec!["hunter2", "-5"]),
             ("Invalid token: expired, auth_code=7, token=", vec![]),
             ("<a href='/?token=t1'>x</a><b>/?token=t2</b><c>kept</c>", vec!["t1", "t2"]),
             (

@@ -156,3 +156,11 @@ proptest! {
         let _ = view.edited(&(other + &text));
     }
 }
+
+#[test]
+fn a_number_that_repeats_a_hidden_value_is_hidden_with_its_sign() {
+    let known = SecretSet::new([b"987654".to_vec()].into());
+    let view = decoded(JSON, b"[987654,-987654,-5]").hiding(known.into()).text(usize::MAX);
+
+    assert_eq!(view.split_whitespace().collect::<String>(), r#"["[redacted]","[redacted2]",-5]"#);
+}
