@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ring::digest::{SHA256, digest};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::chains::unknown_upstream;
 use super::node::{Node, Result};
 use super::rate_limits::read_rate;
+use super::read::unknown_upstream;
 use crate::policy::admission::Rate;
 use crate::policy::share::Share;
 use crate::text::digest::Digest;

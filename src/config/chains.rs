@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::access::Callers;
 use super::fallback::Fallback;
 use super::node::{ConfigError, Node, Result};
-use super::read::suggestion;
+use super::read::unknown_upstream;
 use super::upstream::Upstream;
 
 /// The most upstreams that one request may be offered to.
@@ -110,9 +110,4 @@ fn follow<'a>(
     trail.pop();
     cleared.insert(&upstream.name);
     Ok(())
-}
-
-pub(super) fn unknown_upstream<'a>(setting: &Node, known: impl Iterator<Item = &'a str>) -> ConfigError {
-    let advice = suggestion(setting.text().unwrap_or_default().trim(), &Vec::from_iter(known));
-    setting.error(format!("there is no upstream {setting}. {advice}"))
 }

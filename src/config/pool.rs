@@ -16,8 +16,9 @@ pub(super) fn read_keys(shared: &Node, own: &Node, folder: &Path) -> Result<Vec<
     if own.get("hosts").is_some() {
         return Err(list.error("an upstream with `hosts` cannot have `keys`. Remove one of the two"));
     }
-    if list.some_items()?.len() > MOST_KEYS {
-        return Err(list.error(format!("too many. Give at most {MOST_KEYS}")));
+    let count = list.some_items()?.len();
+    if count > MOST_KEYS {
+        return Err(list.error(format!("there are {count} keys, and the limit is {MOST_KEYS}")));
     }
     let common = Secrets::read(shared, folder)?;
     if common.supplies_credential || common.auth.is_some() {

@@ -189,3 +189,8 @@ pub fn suggestion(word: &str, known: &[&str]) -> String {
     let hint = nearest.map(|near| format!("Did you mean `{near}`? ")).unwrap_or_default();
     format!("{hint}Known here: {}", known.join(", "))
 }
+
+pub(super) fn unknown_upstream<'a>(setting: &Node, known: impl Iterator<Item = &'a str>) -> ConfigError {
+    let advice = suggestion(setting.text().unwrap_or_default().trim(), &Vec::from_iter(known));
+    setting.error(format!("there is no upstream {setting}. {advice}"))
+}

@@ -26,11 +26,12 @@ pub(super) fn check_size(root: &Node) -> Result<()> {
         }
         let presets_routes =
             own.optional("preset", Preset::read)?.map_or(0, |preset| count(&preset, "routes"));
-        resolved += (routes + 1) * (presets_routes + 1) * count(own, "keys").max(1);
+        let [own_routes, presets_routes, keys] = [routes + 1, presets_routes + 1, count(own, "keys").max(1)];
+        resolved += own_routes * presets_routes * keys;
         if resolved > MOST_RESOLVED_ROUTES {
             return Err(own.error(format!(
-                "the upstreams up to here have over {MOST_RESOLVED_ROUTES} routes, counting each once for every route of \
-                 its preset and every key. Use fewer routes or keys"
+                "its {own_routes} routes × {presets_routes} of its preset × {keys} keys bring the configuration to \
+                 {resolved}, which is over {MOST_RESOLVED_ROUTES} routes. Use fewer routes or keys"
             )));
         }
     }
