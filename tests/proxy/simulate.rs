@@ -336,6 +336,21 @@ async fn where_guesses_mislead_no_fewer_are_served_than_by_a_direct_call() {
 }
 
 #[tokio::test]
+async fn outages_that_come_and_go_are_not_taken_for_a_lack_of_capacity_beside_another_tenant() {
+    let flapping = include_str!("../../config/scenarios/flapping.toml");
+    // The other calls once and is then idle, or it goes on and is always answered.
+    for (struck, other) in [("", "duration = '1s'"), ("callers = 'busy'", "")] {
+        let other = format!("rate = 1\narrivals = 'even'\nheaders.authorization = 'Bearer other'\n{other}");
+        let world = format!("{flapping}{struck}\n[[callers]]\nname = 'busy'\n[[callers]]\n{other}");
+
+        let [retryd, ..] = three_ways(&setup("").file("world.toml", world), "world.toml").await;
+
+        assert_within(&retryd, "served", 99.0..=100.0);
+        assert_within(&retryd, "calls_per_request", 1.0..=1.25);
+    }
+}
+
+#[tokio::test]
 async fn a_world_prints_a_scenario_file_that_plays_the_same() {
     let (code, output) = simulate(&setup(""), "-s world --seed 10").await;
     assert_eq!(code, 0, "{output}");

@@ -269,8 +269,14 @@ impl Admission {
             *overloaded &= lane.tenants.shows_load(ticket);
         }
         let settled = Settled { has_changed_pool, ..lane.settle(ticket, &grant.charges, report, left, now) };
+        // The first 503s of a tenant's own outage were taken for the host's load too.
+        let own_outage = || {
+            let outage = lane.tenants.outage(ticket.identity.tenant, now);
+            outage.filter(|outage| !outage.is_confirmed && lane.tenants.shows_load(ticket))
+        };
         // A host that is back after a moment was more likely pushed over by the load.
-        if self.circuit.outage(now).is_some_and(|outage| outage.age > SHORTEST_WINDOW / 4) {
+        if self.circuit.outage(now).or_else(own_outage).is_some_and(|outage| outage.age > SHORTEST_WINDOW / 4)
+        {
             lane.scopes.record_outage();
         }
         if let Some(scope) = ticket.scope.filter(|_| settled.changed) {

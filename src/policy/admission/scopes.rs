@@ -244,7 +244,7 @@ impl Scopes {
         settled
     }
 
-    /// The host's circuit is open, so its 503s say nothing of its capacity.
+    /// A circuit is open, so its 503s say nothing of the host's capacity.
     pub fn record_outage(&mut self) {
         self.throttles.entry(EVERYONE).and_modify(|throttle| throttle.limit.record_outage());
     }
