@@ -351,6 +351,18 @@ async fn outages_that_come_and_go_are_not_taken_for_a_lack_of_capacity_beside_an
 }
 
 #[tokio::test]
+async fn a_tenants_backlog_starts_slowly_and_does_not_push_over_a_host_that_has_recovered() {
+    let world = "duration = '15s'\nrate = 200\nmethods = 'GET'\npatience = '20s'
+        faults = [{ kind = 'collapse', limit = 300, start = '2s', stall = '2s', callers = 'busy' }]
+        callers = [{ name = 'busy' }, { rate = 1, headers.authorization = 'Bearer other' }]";
+
+    let [retryd, ..] = three_ways(&setup("").file("world.toml", world), "world.toml").await;
+
+    assert_within(&retryd, "served", 99.0..=100.0);
+    assert_within(&retryd, "calls_per_request", 1.0..=1.1);
+}
+
+#[tokio::test]
 async fn a_world_prints_a_scenario_file_that_plays_the_same() {
     let (code, output) = simulate(&setup(""), "-s world --seed 10").await;
     assert_eq!(code, 0, "{output}");

@@ -155,7 +155,6 @@ impl Lane {
     ) -> Option<(u64, Obstacle)> {
         let terms = (&self.leases, self.limits.reserve);
         match limit {
-            Limit::TenantCircuit if !self.tenants.has_failed(ticket) => None,
             Limit::TenantCircuit => {
                 let own = self.tenants.obstacle(ticket, is_circuit_closed, self.health.usual_latency(), now);
                 Some((ticket.identity.tenant, own?))

@@ -1,5 +1,5 @@
 //! Tells a tenant's trouble from its host's. A tenant that fails gets a breaker of its own, and its failures count
-//! against the host only if several tenants fail, or if it has the host to itself.
+//! against the host only if several tenants fail, or if the host has no other.
 
 use std::time::{Duration, Instant};
 
@@ -160,12 +160,12 @@ impl Tenants {
                 last_failure: now,
             })
         };
-        let (mut is_alone, mut has_changed, mut has_recovered) = (false, false, false);
+        let (mut is_alone, mut has_changed) = (false, false);
         if let Some(own) = self.failing.get_or_add(tenant, new) {
             let (count, since) = own.streak.unwrap_or((0, now));
             is_alone = self.answered > Some(since);
             (own.streak, own.is_alone, own.last_failure) = (Some((count + 1, since)), is_alone, now);
-            (has_changed, has_recovered) = (record(own), own.has_recovered);
+            has_changed = record(own);
             if is_alone && count + 1 >= SEVERAL {
                 blame = Blame::Tenant;
             }
@@ -173,13 +173,8 @@ impl Tenants {
         if !is_alone && self.failed.len() < SEVERAL && !self.failed.contains(&tenant) {
             self.failed.push(tenant);
         }
-        // One that comes and goes is not simply broken. With nobody else there to ask, the host's circuit must follow it,
-        // or each outage would be taken for a lack of capacity.
-        let are_others_idle =
-            self.latest.iter().all(|(other, seen)| *other == tenant || now >= *seen + host.hold);
         match blame {
             _ if !self.are_several() => (Blame::Host, has_changed),
-            Blame::Host if has_recovered && are_others_idle && !is_alone => (blame, has_changed),
             Blame::Host if is_alone || self.failed.len() < self.latest.len() => (Blame::Unclear, has_changed),
             _ => (blame, has_changed),
         }
