@@ -17,6 +17,10 @@ const SHORT_SECRETS: &str = "pass pw otp";
 const KEY_OWNERS: &str =
     "api access app client consumer developer functions license master private service subscription";
 const MAYBE_SECRETS: &str = "key token session sessionid sessid appid";
+/// These are too short or too common to be told by an ending.
+const SHORT_MAYBE_SECRETS: &str = "appid appcode ak";
+const SIGNATURES: &str = "signature hmac";
+const SHORT_SIGNATURES: &str = "sig";
 /// Names that have one of those words, and are known to be no credential. Separators are left out.
 const HARMLESS: &str = "idempotency ratelimit secwebsocket wwwauth monkey hockey turkey sortkey cachekey primarykey partitionkey \
                         pagetoken paginationtoken nexttoken skiptoken synctoken deltatoken continuationtoken";
@@ -30,7 +34,7 @@ const DESCRIPTIONS: &str = "at in date time type kind scheme method mode name co
 
 /// Every credential's name has one of these among its letters. Few other names have, and so are ruled out at once.
 static STEMS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    let lists = [SECRETS, SHORT_SECRETS, MAYBE_SECRETS, "sig hmac appcode ak"];
+    let lists = [SECRETS, SHORT_SECRETS, MAYBE_SECRETS, SHORT_MAYBE_SECRETS, SIGNATURES, SHORT_SIGNATURES];
     AhoCorasick::new(lists.into_iter().flat_map(str::split_whitespace)).ok()
 });
 
@@ -56,21 +60,22 @@ pub fn credential_kind(name: &str) -> Option<CredentialKind> {
     let last_word = words(name).last()?;
     let last_is =
         |choices: &str| choices.split(' ').any(|choice| last_word.eq_ignore_ascii_case(choice.as_bytes()));
+    let is_one_of = |names: &str| names.split(' ').any(|name| joined == name);
     let is_owned_key = |before: &str| KEY_OWNERS.split(' ').any(|owner| before.ends_with(owner));
-    let kind = if has_word("signature hmac")
-        || last_is("sig")
+    let kind = if has_word(SIGNATURES)
+        || last_is(SHORT_SIGNATURES)
         || joined == "sign"
         || joined.starts_with("oauth") && last_is("nonce timestamp")
     {
         CredentialKind::Signature
     } else if has_word(SECRETS)
-        || SHORT_SECRETS.split(' ').any(|short| joined == short)
+        || is_one_of(SHORT_SECRETS)
         || joined.ends_with("token")
         || joined.strip_suffix("key").is_some_and(is_owned_key)
     {
         CredentialKind::Token
     } else {
-        (has_word(MAYBE_SECRETS) || last_is(SHORT_SECRETS) || matches!(joined, "appid" | "appcode" | "ak"))
+        (has_word(MAYBE_SECRETS) || last_is(SHORT_SECRETS) || is_one_of(SHORT_MAYBE_SECRETS))
             .then_some(CredentialKind::KeyOrId)?
     };
     Some(kind).filter(|_| !HARMLESS.split(' ').any(|harmless| joined.contains(harmless)))
@@ -104,11 +109,8 @@ pub fn is_secret_field(name: &str, value: &str) -> bool {
         name.strip_suffix(['s', 'S'])
             .is_some_and(|one| holds_one(one) && !(is_count && ends_with(one.as_bytes(), "token")))
     };
-    let is_flag = || {
-        ["true", "false", "yes", "no", "null", "none", "nil"]
-            .iter()
-            .any(|flag| value.eq_ignore_ascii_case(flag))
-    };
+    let is_flag =
+        || ["true", "false", "yes", "no", "null"].iter().any(|flag| value.eq_ignore_ascii_case(flag));
     // A form names a member of an object as `auth[user]` or `auth.user`.
     telling_letters(name, &mut [0; LONGEST_NAME]).is_some()
         && !describes(name)

@@ -116,20 +116,24 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
         let value = &rest[quote.len()..];
         let length = match quote {
             "" if is_bare || is_printed => value.find(['\r', '\n', '\\']),
-            "" if is_pair => {
-                value.find(|letter: char| letter.is_whitespace() || "&,;}\"'\\<>".contains(letter))
-            }
-            "" if value.starts_with(['[', '{']) => {
+            "" if !is_pair && value.starts_with(['[', '{']) => {
                 done = text.len() - value.len();
                 found.extend(members(value, &mut done));
                 continue;
             }
-            "" => value.find(|letter: char| letter.is_whitespace() || ",;}])\"'\\<>".contains(letter)),
+            "" => {
+                let own_ends = if is_pair { "&" } else { "])" };
+                value.find(|end: char| {
+                    end.is_whitespace() || ",;}\"'\\<>".contains(end) || own_ends.contains(end)
+                })
+            }
             _ => value.match_indices(quote).map(|(end, _)| end).find(|end| !value[..*end].ends_with('\\')),
         };
         let (start, value) = (text.len() - value.len(), &value[..length.unwrap_or(value.trim_end().len())]);
         done = start + value.len();
-        found.extend((!value.is_empty() && (is_key || is_secret_field(name, value))).then_some(start..done));
+        // Python and Ruby print a null as one of these.
+        let is_absent = value.is_empty() || (quote.is_empty() && !is_pair && matches!(value, "None" | "nil"));
+        found.extend((!is_absent && (is_key || is_secret_field(name, value))).then_some(start..done));
     }
     found
 }
@@ -210,6 +214,7 @@ mod tests {
             ("https://hooks.a.test/services/T01/xYzAbCdEfGhIjKlMnOpQrStU", vec!["xYzAbCdEfGhIjKlMnOpQrStU"]),
             ("--=\r\nContent-Disposition: form-data; name=\"password\"\r\n\r\na\r\n--=", vec!["a"]),
             (r#"{"password":hunter2,"pwd": -5} {'token': None, "secret":null}"#, vec!["hunter2", "-5"]),
+            ("{'password': 'None', 'secret': nil} ?pwd=nil", vec!["None", "nil"]),
             ("Invalid token: expired, auth_code=7, token=", vec![]),
             ("<a href='/?token=t1'>x</a><b>/?token=t2</b><c>kept</c>", vec!["t1", "t2"]),
             (
