@@ -68,14 +68,14 @@ impl Endpoint {
         let tls = settings
             .get("tls")
             .map(|tls| tls.without(if shows_certificate { &[] } else { &["cert", "key"] }));
-        Self::at(url, &uri, tls.as_ref(), SESSIONS_OF_ONE_HOST, settings, folder)
+        Self::at(url, &uri, tls.as_ref(), settings, folder)
     }
 
     /// What the hosts of one upstream have in common.
     pub(super) fn template(settings: &Node, guard: &Arc<AddressGuard>, folder: &Path) -> Result<Self> {
         let uri = Uri::from_static(TEMPLATE);
         let (hosts, tls) = (settings.required("hosts")?, settings.get("tls"));
-        let template = Self::at(hosts, &uri, tls, SESSIONS_OF_MANY_HOSTS, settings, folder)?;
+        let template = Self::at(hosts, &uri, tls, settings, folder)?;
         // A connection that passed one guard must not be reused under another.
         let id = Digest::default().with(template.id.to_le_bytes()).with(format!("{guard:?}")).finish();
         Ok(Self { id, guard: Some(Arc::clone(guard)), ..template })
@@ -83,13 +83,8 @@ impl Endpoint {
 
     /// The template for the hosts that no upstream calls. `blamed` is where a fault is reported.
     pub(super) fn for_other_hosts(blamed: &Node, guard: Option<Arc<AddressGuard>>) -> Result<Self> {
-        let template = Self::with_built_in_settings(
-            blamed,
-            &Uri::from_static(TEMPLATE),
-            None,
-            SESSIONS_OF_MANY_HOSTS,
-            Path::new(""),
-        )?;
+        let template =
+            Self::with_built_in_settings(blamed, &Uri::from_static(TEMPLATE), None, Path::new(""))?;
         Ok(Self { guard, ..template })
     }
 
@@ -134,29 +129,16 @@ impl Endpoint {
     /// For a server that retryd calls on its own account. Also returns the URL's path and query.
     pub(super) fn read_own(url: &Node, tls: Option<&Node>, folder: &Path) -> Result<(Self, String)> {
         let uri = read_url(url)?;
-        let endpoint = Self::with_built_in_settings(url, &uri, tls, SESSIONS_OF_ONE_HOST, folder)?;
+        let endpoint = Self::with_built_in_settings(url, &uri, tls, folder)?;
         Ok((endpoint, query::append(uri.path(), uri.query().unwrap_or_default())))
     }
 
-    fn with_built_in_settings(
-        url: &Node,
-        uri: &Uri,
-        tls: Option<&Node>,
-        sessions: usize,
-        folder: &Path,
-    ) -> Result<Self> {
+    fn with_built_in_settings(url: &Node, uri: &Uri, tls: Option<&Node>, folder: &Path) -> Result<Self> {
         let built_in = Node::parse(include_str!("defaults.toml"), Source::BuiltIn, folder)?;
-        Self::at(url, uri, tls, sessions, built_in.required("defaults")?, folder)
+        Self::at(url, uri, tls, built_in.required("defaults")?, folder)
     }
 
-    fn at(
-        url: &Node,
-        uri: &Uri,
-        files: Option<&Node>,
-        sessions: usize,
-        settings: &Node,
-        folder: &Path,
-    ) -> Result<Self> {
+    fn at(url: &Node, uri: &Uri, files: Option<&Node>, settings: &Node, folder: &Path) -> Result<Self> {
         let secure = uri.scheme_str() == Some("https");
         let bracketed = uri.host().unwrap_or_default().to_ascii_lowercase();
         let default_port = if secure { 443 } else { 80 };
@@ -169,6 +151,7 @@ impl Endpoint {
             tls if secure => {
                 let mut config =
                     TlsFiles::read(tls)?.client_config(Verification::IssuerAndName, url, folder)?;
+                let sessions = if uri == TEMPLATE { SESSIONS_OF_MANY_HOSTS } else { SESSIONS_OF_ONE_HOST };
                 config.resumption = Resumption::in_memory_sessions(sessions);
                 Some(Tls { config: Arc::new(config), name })
             }
