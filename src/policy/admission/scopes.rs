@@ -137,7 +137,11 @@ impl Scopes {
             Limit::Capacity => (EVERYONE, self.all.in_flight),
             _ => (self.owner(scope, ticket), self.usage.get(&scope.id).map_or(0, |usage| usage.in_flight)),
         };
-        Some((owner, self.throttles.get_mut(&owner)?.obstacle(limit, ticket, in_flight, latency, now)?))
+        // Copies with a throttle of their own still keep to what has been learned of their scope.
+        let whole = Some(scope.id).filter(|whole| limit == Limit::Learned && *whole != owner);
+        [owner].into_iter().chain(whole).find_map(|owner| {
+            Some((owner, self.throttles.get_mut(&owner)?.obstacle(limit, ticket, in_flight, latency, now)?))
+        })
     }
 
     pub fn take(&mut self, ticket: &Ticket, now: Instant) -> Draws {
@@ -152,7 +156,14 @@ impl Scopes {
         }
         let own = ticket.scope.and_then(|scope| {
             let usage = self.usage.get_or_add(scope.id, || Usage::new(now))?.record_send(now);
-            Some(self.draw(self.owner(scope, ticket), ticket, usage, now))
+            let owner = self.owner(scope, ticket);
+            // Copies spend their scope's limit too, but their results may be their own doing, and so do not move it.
+            if let Some(whole) =
+                self.throttles.get_mut(&scope.id).filter(|whole| owner != scope.id && whole.covers(ticket))
+            {
+                whole.limit.take(usage, now);
+            }
+            Some(self.draw(owner, ticket, usage, now))
         });
         let usage = self.all.record_send(now);
         Draws { own, capacity: self.draw(EVERYONE, ticket, usage, now) }
