@@ -144,14 +144,10 @@ impl AdaptiveLimit {
         if let Some(mut suspicion) = learned.provisional {
             suspicion.record(&sample.usage, refusal.is_some());
             if suspicion.is_measured() {
-                return *learned = LearnedLimit::measured(
-                    &suspicion,
-                    &sample.usage,
-                    learned.floor / FLOOR,
-                    learned.lag,
-                    latency,
-                    now,
-                );
+                // The first refusals may have come just after a stop, when little had got through yet.
+                let goodput = sample.usage.goodput().max(learned.floor / FLOOR);
+                return *learned =
+                    LearnedLimit::measured(&suspicion, &sample.usage, goodput, learned.lag, latency, now);
             }
             learned.provisional = Some(suspicion);
         }
@@ -297,8 +293,8 @@ impl LearnedLimit {
         if sample.was_in_turn && self.accepted >= calls.max(CONFIRMING_RUN) {
             self.floor = self.floor.max(self.base * FLOOR);
             // A burst allowance hides an excess for a while, so the limit lies somewhere in the rise.
-            let within = if refusal.began_pause { self.throughput } else { self.value.midpoint(self.base) };
-            self.meet((self.value * (1.0 - MARGIN)).min(within.max(self.value.midpoint(self.base))));
+            let shown = if refusal.began_pause { self.throughput } else { 0.0 };
+            self.meet((self.value * (1.0 - MARGIN)).min(self.value.midpoint(self.base).max(shown)));
         } else if sample.was_in_turn && refusal.began_pause {
             self.meet(self.value * (self.accepted / calls).min(1.0 - MARGIN));
         }
