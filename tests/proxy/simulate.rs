@@ -39,6 +39,13 @@ async fn three_ways(setup: &Setup, args: &str) -> [Value; 3] {
     runs
 }
 
+/// A minute of GETs meets a limit on rate that is there from the start.
+async fn callers_meet_limit(callers: &str, limit: &str) -> [Value; 3] {
+    let fault = format!("{{ kind = 'throttled-no-wait', start = '0s', duration = '1h', {limit} }}");
+    let world = format!("duration = '1m'\nmethods = 'GET'\n{callers}\nfaults = [{fault}]");
+    three_ways(&setup("").file("world.toml", world), "world.toml").await
+}
+
 /// Ten GETs a second meet one fault from the start.
 async fn reads_meet(fault: &str, flags: &str) -> [Value; 3] {
     three_ways(&setup(""), &format!("{fault},start=0s --rate 10 --methods GET {flags}")).await
@@ -360,6 +367,28 @@ async fn a_tenants_backlog_starts_slowly_and_does_not_push_over_a_host_that_has_
 
     assert_within(&retryd, "served", 99.0..=100.0);
     assert_within(&retryd, "calls_per_request", 1.0..=1.1);
+}
+
+#[tokio::test]
+async fn a_url_that_is_polled_keeps_to_the_limit_that_other_requests_have_met() {
+    let callers =
+        "rate = 60\narrivals = 'random'\ncallers = [{ share = 0.75 }, { share = 0.25, path = '/status' }]";
+
+    let [retryd, direct, _] =
+        callers_meet_limit(callers, "limit = 54, limiter = 'sliding', retry_after = '1s', ban = '1m'").await;
+
+    assert_within(&retryd, "served", figure(&direct, "served")..=100.0);
+    assert_within(&retryd, "calls_per_request", 1.0..=1.05);
+}
+
+#[tokio::test]
+async fn a_burst_is_served_although_the_first_reply_to_announce_the_allowance_is_a_refusal() {
+    let callers = "latency = '2s'\ncallers = [{ rate = 1000, duration = '1s' }]";
+
+    let [retryd, ..] = callers_meet_limit(callers, "limit = 200, latency = '5ms', announces = true").await;
+
+    assert_within(&retryd, "served", 100.0..=100.0);
+    assert_within(&retryd, "calls_per_request", 1.0..=1.05);
 }
 
 #[tokio::test]

@@ -175,7 +175,15 @@ impl Announcements {
                     others.min(allowance.remaining / if allowance.counts_estimate { 1.0 } else { 2.0 })
                 }
             };
-            let call = Witness { number: then.sent, sent: then.last_sent, unseen, mark: mark_of(allowance) };
+            let overtaken =
+                if allowance.unit == REQUESTS { then.recent.min(then.in_flight.into()).floor() } else { 0.0 };
+            let call = Witness {
+                number: then.sent,
+                sent: then.last_sent,
+                unseen,
+                overtaken,
+                mark: mark_of(allowance),
+            };
             let has_room = known.allowances.len() < MOST_ALLOWANCES;
             match known.allowances.iter_mut().find(|counted| counted.allowance.id == allowance.id) {
                 Some(counted) => counted.record(allowance, call, now),

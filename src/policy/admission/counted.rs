@@ -48,6 +48,8 @@ pub struct Witness {
     pub sent: Instant,
     /// What other calls have taken that the reply may not show, if this allowance was not being counted yet.
     pub unseen: f64,
+    /// What the calls just before it took, whose replies are slower than its own.
+    pub overtaken: f64,
     pub mark: Option<Mark>,
 }
 
@@ -81,7 +83,8 @@ pub struct Counted {
 
 impl Counted {
     pub fn new(allowance: &Allowance, call: Witness, now: Instant) -> Self {
-        let size = allowance.limit.unwrap_or(allowance.remaining + 1.0).max(1.0);
+        // In a burst the first reply is often a refusal, which alone would show an allowance of one call.
+        let size = allowance.limit.unwrap_or(allowance.remaining + 1.0 + call.overtaken).max(1.0);
         let period = SHORTEST_WINDOW.max(allowance.reset.unwrap_or(DAY));
         let mut counted = Self {
             allowance: *allowance,
