@@ -392,6 +392,16 @@ async fn a_burst_is_served_although_the_first_reply_to_announce_the_allowance_is
 }
 
 #[tokio::test]
+async fn callers_who_wait_for_a_named_time_are_not_refused_as_it_draws_near() {
+    let callers = "callers = [{ rate = 1300, duration = '500ms' }]";
+
+    let [retryd, ..] =
+        callers_meet_limit(callers, "limit = 500, window = '10s', retry_after = 'reset'").await;
+
+    assert_within(&retryd, "served", 100.0..=100.0);
+}
+
+#[tokio::test]
 async fn a_world_prints_a_scenario_file_that_plays_the_same() {
     let (code, output) = simulate(&setup(""), "-s world --seed 10").await;
     assert_eq!(code, 0, "{output}");

@@ -187,6 +187,11 @@ impl AdaptiveLimit {
         }
     }
 
+    /// The upstream has refused everyone for a time that it named.
+    pub fn record_pause(&mut self) {
+        self.learned.iter_mut().for_each(|learned| learned.has_met_pause = true);
+    }
+
     /// The refusals were an outage, and no limit on rate. One that is confirmed, or on concurrency, explains them.
     pub fn record_outage(&mut self) {
         self.learned.take_if(|learned| learned.bucket.is_some() && !learned.is_confirmed);

@@ -206,7 +206,8 @@ impl Breaker {
         }
     }
 
-    fn recover(&mut self, now: Instant) {
+    /// Ends the outage with a slow start.
+    pub fn recover(&mut self, now: Instant) {
         self.evidence.start_over();
         self.last_recovery = Some(now);
         self.enter(Phase::Recovering { bucket: Bucket::stopped_until(now), last_held: now });

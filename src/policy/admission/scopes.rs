@@ -283,8 +283,7 @@ impl Scopes {
         let is_overloaded = self.holds.cutback(if is_own { scope.id } else { EVERYONE }).overload.is_some();
         if let Some(throttle) = self.throttles.get_mut(&draw.owner).filter(|throttle| throttle.covers(ticket))
         {
-            let is_enforced = !is_overloaded || throttle.limit.has_met_pause();
-            throttle.limit.record(&draw.sample, refusal, is_enforced, health.usual_latency(), now);
+            throttle.learn(&draw.sample, refusal, is_overloaded, health.usual_latency(), now);
         }
     }
 

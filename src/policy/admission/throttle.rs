@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::adaptive::AdaptiveLimit;
+use super::adaptive::{AdaptiveLimit, CallSample, Refusal};
 use super::breaker::{Breaker, BreakerSettings, Pass, SHORTEST_BARRED_RUN, Signal};
 use super::bucket::Bucket;
 use super::budget::{Budget, BudgetSettings};
@@ -41,7 +41,7 @@ pub struct Throttle {
     pub quota_until: Option<Instant>,
     pause: Option<Pause>,
     breaker: Breaker,
-    /// The end of the latest wait that a refusal named, if that was too long to hold anyone on suspicion.
+    /// While the breaker is open: the end of the latest named wait that was too long to hold anyone on suspicion.
     barred_until: Option<Instant>,
     pub limit: AdaptiveLimit,
     pub budget: Budget,
@@ -104,14 +104,18 @@ impl Throttle {
                 })
             }
             Limit::Refusals => {
-                let obstacle = self.breaker.obstacle(ticket, latency, now)?;
                 // The upstream has said when it will serve again, so those who have the time wait for that.
-                Some(
-                    match self.barred_until.filter(|until| obstacle.basis == Basis::Lasting && now < *until) {
-                        Some(until) => Obstacle { basis: Basis::Fact, opens: until, ..obstacle },
-                        None => obstacle,
+                if self.barred_until.take_if(|until| *until <= now).is_some() && self.breaker.is_open() {
+                    self.breaker.recover(now);
+                }
+                let obstacle = self.breaker.obstacle(ticket, latency, now)?;
+                Some(match self.barred_until.filter(|_| obstacle.basis == Basis::Lasting) {
+                    Some(until) => Obstacle {
+                        look_again: Some(obstacle.opens.min(until)),
+                        ..Obstacle::stop(Basis::Fact, until)
                     },
-                )
+                    None => obstacle,
+                })
             }
             Limit::BetweenPauses => {
                 let obstacle = self
@@ -176,6 +180,23 @@ impl Throttle {
         self.endpoints.take_if(|endpoints| endpoints.len() >= SHORTEST_BARRED_RUN as usize);
     }
 
+    /// `is_overloaded` if first attempts no longer wait for a limit that is only guessed.
+    pub fn learn(
+        &mut self,
+        sample: &CallSample,
+        refusal: Option<Refusal>,
+        is_overloaded: bool,
+        latency: Duration,
+        now: Instant,
+    ) {
+        // During a stop all calls are refused at any rate. The limit from before it must pace the backlog afterwards.
+        if refusal.is_none() || !self.breaker.is_open() {
+            self.limit.record(sample, refusal, !is_overloaded || self.limit.has_met_pause(), latency, now);
+        } else if self.barred_until.is_some() {
+            self.limit.record_pause();
+        }
+    }
+
     /// Counts the call towards a run of refusals. True if those who wait may now get another answer.
     pub fn record_run(
         &mut self,
@@ -186,13 +207,17 @@ impl Throttle {
     ) -> bool {
         let signal = match report {
             CallReport::Success | CallReport::Answered => Signal::Answered,
-            CallReport::Throttled { wait, .. } => {
-                self.barred_until = wait.filter(|wait| *wait > BREAKER.hold).map(|wait| now + wait);
-                if self.barred_until.is_some() { Signal::Barred } else { Signal::Failed }
+            CallReport::Throttled { wait: Some(wait), .. } if wait > BREAKER.hold => {
+                self.barred_until = Some(now + wait);
+                Signal::Barred
             }
+            // A wait that counts down to that time is short at the end, so this leaves it standing.
+            CallReport::Throttled { .. } => Signal::Failed,
             _ => Signal::Nothing,
         };
         let pass = pass.unwrap_or_else(|| self.breaker.admit(ticket, now));
-        self.breaker.record(pass, &ticket.identity, signal, now)
+        let has_changed = self.breaker.record(pass, &ticket.identity, signal, now);
+        self.barred_until.take_if(|_| !self.breaker.is_open());
+        has_changed
     }
 }
