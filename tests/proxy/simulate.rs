@@ -402,6 +402,16 @@ async fn callers_who_wait_for_a_named_time_are_not_refused_as_it_draws_near() {
 }
 
 #[tokio::test]
+async fn retries_wait_for_the_credit_that_those_under_way_will_bring_back() {
+    let callers = "latency = '1s'\narrivals = 'random'\ncallers = [{ rate = 700, duration = '1s' }]";
+
+    let [retryd, _, retry_loop] = callers_meet_limit(callers, "limit = 100, limiter = 'sliding'").await;
+
+    assert_within(&retryd, "served", figure(&retry_loop, "served")..=100.0);
+    assert_within(&retryd, "calls_per_request", 1.0..=figure(&retry_loop, "calls_per_request"));
+}
+
+#[tokio::test]
 async fn a_world_prints_a_scenario_file_that_plays_the_same() {
     let (code, output) = simulate(&setup(""), "-s world --seed 10").await;
     assert_eq!(code, 0, "{output}");

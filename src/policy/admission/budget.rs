@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::breaker::SHORTEST_RUN;
 use super::bucket::{Bucket, Refill};
 use super::ticket::Ticket;
+use crate::policy::GAIN;
 
 /// What successes can save up, besides one credit for each call in flight. It is five times the resting credit, which
 /// carries a busy upstream through a run of bad luck.
@@ -24,6 +25,8 @@ pub struct Budget {
     pub settings: BudgetSettings,
     /// Its size is the credit that comes back without traffic.
     bucket: Bucket,
+    /// The moving share of retries that fail.
+    failing_share: f64,
 }
 
 impl Budget {
@@ -40,7 +43,11 @@ impl Budget {
 
     fn new(settings: BudgetSettings, resting: u32, per_second: f64, now: Instant) -> Self {
         let resting = settings.burst.unwrap_or(resting).into();
-        Self { settings, bucket: Bucket::new(resting, resting, Refill::PerSecond(per_second), now) }
+        Self {
+            settings,
+            bucket: Bucket::new(resting, resting, Refill::PerSecond(per_second), now),
+            failing_share: 0.0,
+        }
     }
 
     /// `None` if a retry can be paid for now.
@@ -52,6 +59,11 @@ impl Budget {
 
     pub fn refills(&self) -> bool {
         self.bucket.size >= 1.0
+    }
+
+    /// Whether retries lately earn more than they lose. If there is no credit then, those under way will bring it back.
+    pub fn is_gaining(&self) -> bool {
+        self.failing_share < (1.0 - self.failing_share) * self.settings.ratio
     }
 
     /// Whether so little is left that it should not go to retries that are likely to fail.
@@ -67,8 +79,11 @@ impl Budget {
         self.add(if ticket.earns_credit { self.settings.ratio } else { 0.0 }, in_flight, now);
     }
 
-    pub fn refund(&mut self, in_flight: u32, now: Instant) {
-        self.add(1.0, in_flight, now);
+    pub fn settle_retry(&mut self, is_refunded: bool, in_flight: u32, now: Instant) {
+        self.failing_share += GAIN * (f64::from(!is_refunded) - self.failing_share);
+        if is_refunded {
+            self.add(1.0, in_flight, now);
+        }
     }
 
     fn add(&mut self, credit: f64, in_flight: u32, now: Instant) {

@@ -181,7 +181,11 @@ impl Lane {
                 let (owner, budget) = self.payer(ticket);
                 // Retries that something spaces out will mostly succeed and earn more, so they wait for credit. So does
                 // background work, which has the time.
-                let basis = if is_paced && budget.refills() { Basis::Guess } else { Basis::Lasting };
+                let basis = if (is_paced || budget.is_gaining()) && budget.refills() {
+                    Basis::Guess
+                } else {
+                    Basis::Lasting
+                };
                 let look_again = Some(budget.lacks_credit_until(now)?);
                 Some((owner, Obstacle { look_again, ..Obstacle::no_slot(basis, Duration::ZERO, now) }))
             }
@@ -248,8 +252,9 @@ impl Lane {
         now: Instant,
     ) -> Settled {
         let in_flight = self.scopes.in_flight();
-        if ticket.needs_credit && matches!(report, CallReport::Success | CallReport::Nothing) {
-            self.payer(ticket).1.refund(in_flight, now);
+        if ticket.needs_credit {
+            let is_refunded = matches!(report, CallReport::Success | CallReport::Nothing);
+            self.payer(ticket).1.settle_retry(is_refunded, in_flight, now);
         }
         match report {
             CallReport::Success => {
