@@ -393,7 +393,7 @@ async fn a_burst_is_served_although_the_first_reply_to_announce_the_allowance_is
 
 #[tokio::test]
 async fn callers_who_wait_for_a_named_time_are_not_refused_as_it_draws_near() {
-    let callers = "callers = [{ rate = 1300, duration = '500ms' }]";
+    let callers = "callers = [{ rate = 400, duration = '2s' }]";
 
     let [retryd, ..] =
         callers_meet_limit(callers, "limit = 500, window = '10s', retry_after = 'reset'").await;
@@ -403,12 +403,33 @@ async fn callers_who_wait_for_a_named_time_are_not_refused_as_it_draws_near() {
 
 #[tokio::test]
 async fn retries_wait_for_the_credit_that_those_under_way_will_bring_back() {
-    let callers = "latency = '1s'\narrivals = 'random'\ncallers = [{ rate = 700, duration = '1s' }]";
+    let callers = "latency = '2s'\ncallers = [{ rate = 400, duration = '1s' }]";
 
-    let [retryd, _, retry_loop] = callers_meet_limit(callers, "limit = 100, limiter = 'sliding'").await;
+    let [retryd, _, retry_loop] = callers_meet_limit(callers, "limit = 200, status = 503").await;
 
     assert_within(&retryd, "served", figure(&retry_loop, "served")..=100.0);
     assert_within(&retryd, "calls_per_request", 1.0..=figure(&retry_loop, "calls_per_request"));
+}
+
+#[tokio::test]
+async fn a_burst_that_needs_three_windows_has_credit_for_the_third() {
+    let callers = "callers = [{ rate = 9000, duration = '10ms' }]";
+
+    let [retryd, ..] = callers_meet_limit(callers, "limit = 30, window = '10s', retry_after = 'reset'").await;
+
+    assert_within(&retryd, "served", 100.0..=100.0);
+}
+
+#[tokio::test]
+async fn an_announced_allowance_that_was_spent_at_the_start_is_used_once_it_is_back() {
+    let earlier = "{ rate = 200, duration = '100ms', headers.authorization = 'earlier' }";
+    let callers =
+        format!("latency = '2s'\ncallers = [{earlier}, {{ rate = 1000, start = '1s', duration = '60ms' }}]");
+
+    let [retryd, ..] =
+        callers_meet_limit(&callers, "limit = 20, window = '5s', latency = '5ms', announces = true").await;
+
+    assert_within(&retryd, "served", 100.0..=100.0);
 }
 
 #[tokio::test]

@@ -176,7 +176,7 @@ impl Announcements {
                 }
             };
             let overtaken =
-                if allowance.unit == REQUESTS { then.recent.min(then.in_flight.into()).floor() } else { 0.0 };
+                if allowance.unit == REQUESTS { then.recent.min(then.in_flight.into()) } else { 0.0 };
             let call = Witness {
                 number: then.sent,
                 sent: then.last_sent,
@@ -214,6 +214,18 @@ impl Announcements {
             }
         }
         is_explained
+    }
+
+    /// Whether a reply since then has shown a window of requests to be spent, and retryd's count of it can be trusted.
+    pub fn is_spent(&self, scope: Scope, since: Instant) -> bool {
+        let is_spent = |Counted { allowance, heard, .. }: &Counted| {
+            allowance.unit == REQUESTS
+                && allowance.remaining < 1.0
+                && allowance.reset.is_some()
+                && *heard >= since
+        };
+        self.of(scope)
+            .is_some_and(|known| known.short_share <= MOST_SHORT && known.allowances.iter().any(is_spent))
     }
 
     /// The call has ended. `actual` gives what it really cost, where that is known.

@@ -27,6 +27,8 @@ pub struct Budget {
     bucket: Bucket,
     /// The moving share of retries that fail.
     failing_share: f64,
+    /// When the resting credit is next restored.
+    renews_at: Option<Instant>,
 }
 
 impl Budget {
@@ -47,14 +49,23 @@ impl Budget {
             settings,
             bucket: Bucket::new(resting, resting, Refill::PerSecond(per_second), now),
             failing_share: 0.0,
+            renews_at: None,
         }
     }
 
     /// `None` if a retry can be paid for now.
-    pub fn lacks_credit_until(&self, now: Instant) -> Option<Instant> {
+    pub fn lacks_credit_until(&mut self, now: Instant) -> Option<Instant> {
+        if self.renews_at.take_if(|renewal| *renewal <= now).is_some() {
+            (self.bucket.level, self.failing_share) = (self.bucket.level.max(self.bucket.size), 0.0);
+        }
         // With `burst = 0` there never is any.
         let next = if self.refills() { self.bucket.ready_at(1.0, now) } else { Some(now) };
         next.filter(|_| self.settings.enabled)
+            .map(|next| self.renews_at.map_or(next, |renewal| renewal.min(next)))
+    }
+
+    pub fn renew_at(&mut self, time: Instant) {
+        self.renews_at = Some(self.renews_at.map_or(time, |earlier| earlier.min(time)));
     }
 
     pub fn refills(&self) -> bool {

@@ -83,8 +83,10 @@ pub struct Counted {
 
 impl Counted {
     pub fn new(allowance: &Allowance, call: Witness, now: Instant) -> Self {
-        // In a burst the first reply is often a refusal, which alone would show an allowance of one call.
-        let size = allowance.limit.unwrap_or(allowance.remaining + 1.0 + call.overtaken).max(1.0);
+        // In a burst the first reply is often a refusal, which alone would show an allowance of one call. Some calls before
+        // it may have been refused too, and later replies can only raise the size, so half of them count.
+        let size =
+            allowance.limit.unwrap_or(allowance.remaining + 1.0 + (call.overtaken / 2.0).floor()).max(1.0);
         let period = SHORTEST_WINDOW.max(allowance.reset.unwrap_or(DAY));
         let mut counted = Self {
             allowance: *allowance,
@@ -176,9 +178,11 @@ impl Counted {
         self.wary_until = if now < self.wary_until { now + LONGEST_WINDOW } else { self.wary_until };
         // What is kept in a window shrinks as time passes, and a margin may too.
         let opens = if latest.is_some() { ready } else { self.bucket.ready_at(cost, now).unwrap_or(now) };
+        // Refusals alone say nothing of how many will go at a reset, so nobody is turned away for the line's length.
+        let is_size_unknown = self.allowance.limit.is_none() && size <= 1.0;
         Some(Obstacle {
             look_again: Some(if opens < ready { ready.min(opens + SHORTEST_WINDOW) } else { ready }),
-            spacing: Some(if is_costed || !is_gradual && ready > now + LONGEST_HOLD {
+            spacing: Some(if is_costed || is_size_unknown || !is_gradual && ready > now + LONGEST_HOLD {
                 Duration::ZERO
             } else {
                 self.bucket.spacing(cost)

@@ -280,6 +280,10 @@ impl Scopes {
                 throttle.owner = ticket.scope_owner();
             }
         }
+        // A guess at the rate would only hold requests back from the room that the next window has.
+        if refusal.is_some() && self.announcements.is_spent(scope, draw.sample.usage.last_sent) {
+            return;
+        }
         let is_overloaded = self.holds.cutback(if is_own { scope.id } else { EVERYONE }).overload.is_some();
         if let Some(throttle) = self.throttles.get_mut(&draw.owner).filter(|throttle| throttle.covers(ticket))
         {

@@ -189,12 +189,11 @@ impl Throttle {
         latency: Duration,
         now: Instant,
     ) {
-        // During a stop all calls are refused at any rate. The limit from before it must pace the backlog afterwards.
-        if refusal.is_none() || !self.breaker.is_open() {
-            self.limit.record(sample, refusal, !is_overloaded || self.limit.has_met_pause(), latency, now);
-        } else if self.barred_until.is_some() {
-            self.limit.record_pause();
+        // During a pause calls are refused at any rate. The limit from before it must pace the backlog afterwards.
+        if refusal.is_some() && self.barred_until.is_some() {
+            return self.limit.record_pause();
         }
+        self.limit.record(sample, refusal, !is_overloaded || self.limit.has_met_pause(), latency, now);
     }
 
     /// Counts the call towards a run of refusals. True if those who wait may now get another answer.
@@ -209,6 +208,8 @@ impl Throttle {
             CallReport::Success | CallReport::Answered => Signal::Answered,
             CallReport::Throttled { wait: Some(wait), .. } if wait > BREAKER.hold => {
                 self.barred_until = Some(now + wait);
+                // Nothing can earn credit until then, and the upstream has asked for those retries.
+                self.budget.renew_at(now + wait);
                 Signal::Barred
             }
             // A wait that counts down to that time is short at the end, so this leaves it standing.
