@@ -175,15 +175,7 @@ impl Announcements {
                     others.min(allowance.remaining / if allowance.counts_estimate { 1.0 } else { 2.0 })
                 }
             };
-            let overtaken =
-                if allowance.unit == REQUESTS { then.recent.min(then.in_flight.into()) } else { 0.0 };
-            let call = Witness {
-                number: then.sent,
-                sent: then.last_sent,
-                unseen,
-                overtaken,
-                mark: mark_of(allowance),
-            };
+            let call = Witness { number: then.sent, sent: then.last_sent, unseen, mark: mark_of(allowance) };
             let has_room = known.allowances.len() < MOST_ALLOWANCES;
             match known.allowances.iter_mut().find(|counted| counted.allowance.id == allowance.id) {
                 Some(counted) => counted.record(allowance, call, now),
@@ -216,16 +208,16 @@ impl Announcements {
         is_explained
     }
 
-    /// Whether a reply since then has shown a window of requests to be spent, and retryd's count of it can be trusted.
+    /// The scope's allowances of requests that have a reset.
+    pub fn windows(&self, scope: Scope) -> impl Iterator<Item = &Counted> {
+        let all = self.of(scope).into_iter().flat_map(|known| &known.allowances);
+        all.filter(|Counted { allowance, .. }| allowance.unit == REQUESTS && allowance.reset.is_some())
+    }
+
+    /// Whether a reply since then has shown one of those to be spent, and retryd's count of them can be trusted.
     pub fn is_spent(&self, scope: Scope, since: Instant) -> bool {
-        let is_spent = |Counted { allowance, heard, .. }: &Counted| {
-            allowance.unit == REQUESTS
-                && allowance.remaining < 1.0
-                && allowance.reset.is_some()
-                && *heard >= since
-        };
-        self.of(scope)
-            .is_some_and(|known| known.short_share <= MOST_SHORT && known.allowances.iter().any(is_spent))
+        self.of(scope).is_some_and(|known| known.short_share <= MOST_SHORT)
+            && self.windows(scope).any(|window| window.allowance.remaining < 1.0 && window.heard >= since)
     }
 
     /// The call has ended. `actual` gives what it really cost, where that is known.

@@ -48,8 +48,6 @@ pub struct Witness {
     pub sent: Instant,
     /// What other calls have taken that the reply may not show, if this allowance was not being counted yet.
     pub unseen: f64,
-    /// What the calls just before it took, whose replies are slower than its own.
-    pub overtaken: f64,
     pub mark: Option<Mark>,
 }
 
@@ -83,10 +81,7 @@ pub struct Counted {
 
 impl Counted {
     pub fn new(allowance: &Allowance, call: Witness, now: Instant) -> Self {
-        // In a burst the first reply is often a refusal, which alone would show an allowance of one call. Some calls before
-        // it may have been refused too, and later replies can only raise the size, so half of them count.
-        let size =
-            allowance.limit.unwrap_or(allowance.remaining + 1.0 + (call.overtaken / 2.0).floor()).max(1.0);
+        let size = allowance.limit.unwrap_or(allowance.remaining + 1.0).max(1.0);
         let period = SHORTEST_WINDOW.max(allowance.reset.unwrap_or(DAY));
         let mut counted = Self {
             allowance: *allowance,
@@ -246,8 +241,12 @@ impl Counted {
     }
 
     pub fn record(&mut self, allowance: &Allowance, call: Witness, now: Instant) {
-        // A slow call brings the figures of its start.
+        // A slow call brings the figures of its start. They still show the size, which a quick refusal does not.
         if call.number <= self.number {
+            if allowance.limit.is_none() {
+                let more = (allowance.remaining + 1.0 - self.size).max(0.0);
+                (self.size, self.bucket.size) = (self.size + more, self.bucket.size + more);
+            }
             return;
         }
         self.bucket.fill(now);

@@ -104,7 +104,10 @@ impl Scopes {
     /// Whether something spaces out this request's retries.
     pub fn is_pacing(&self, scope: Scope, ticket: &Ticket, now: Instant) -> bool {
         let is_active = |owner| self.throttles.get(&owner).is_some_and(|throttle| throttle.is_active(now));
-        is_active(self.owner(scope, ticket)) || is_active(EVERYONE)
+        is_active(self.owner(scope, ticket))
+            || is_active(EVERYONE)
+            || self.announcements.is_spent(scope, ticket.arrived)
+            || (ticket.was_throttled && self.announcements.windows(scope).next().is_some())
     }
 
     /// For the limits that come of refusals. With the obstacle's owner.
