@@ -17,7 +17,7 @@ const SHORT_SECRETS: &str = "pass pw otp";
 const KEY_OWNERS: &str =
     "api access app client consumer developer functions license master private service subscription";
 const MAYBE_SECRETS: &str = "key token session sessionid sessid appid";
-/// These are too short or too common to be told by an ending.
+/// These count only as a whole name.
 const SHORT_MAYBE_SECRETS: &str = "appid appcode ak";
 const SIGNATURES: &str = "signature hmac";
 const SHORT_SIGNATURES: &str = "sig";
