@@ -214,10 +214,14 @@ impl Announcements {
         all.filter(|Counted { allowance, .. }| allowance.unit == REQUESTS && allowance.reset.is_some())
     }
 
-    /// Whether a reply since then has shown one of those to be spent, and retryd's count of them can be trusted.
+    /// Whether a reply since then has shown one of those to be spent, and retryd's count of it can be trusted. That of
+    /// one instance in a fleet is only an estimate of its part.
     pub fn is_spent(&self, scope: Scope, since: Instant) -> bool {
+        let is_spent = |window: &Counted| {
+            window.allowance.remaining < 1.0 && window.heard >= since && window.bucket.size >= window.size
+        };
         self.of(scope).is_some_and(|known| known.short_share <= MOST_SHORT)
-            && self.windows(scope).any(|window| window.allowance.remaining < 1.0 && window.heard >= since)
+            && self.windows(scope).any(is_spent)
     }
 
     /// The call has ended. `actual` gives what it really cost, where that is known.
