@@ -143,6 +143,9 @@ impl AdaptiveLimit {
         let Some(given) = sample.given.filter(|_| sample.usage.last_sent >= learned.since) else { return };
         if let Some(mut suspicion) = learned.provisional {
             suspicion.record(&sample.usage, refusal.is_some());
+            if suspicion.was_outage(&sample.usage) {
+                return self.learned = None;
+            }
             if suspicion.is_measured() {
                 // The first refusals may have come just after a stop, when little had got through yet.
                 let goodput = sample.usage.goodput().max(learned.floor / FLOOR);

@@ -24,6 +24,7 @@ pub struct Suspicion {
     accepted: f64,
     /// A call has been refused after one of those.
     is_mixed: bool,
+    last_refused: Instant,
 }
 
 impl Suspicion {
@@ -37,6 +38,7 @@ impl Suspicion {
             since: usage.last_sent,
             accepted: 0.0,
             is_mixed: false,
+            last_refused: usage.last_sent,
         };
         let Some(known) = known else { return new };
         // The calls since the latest refusal count as accepted. One that is refused after all takes that back.
@@ -50,6 +52,7 @@ impl Suspicion {
                 since: known.since,
                 accepted: known.accepted + accepted,
                 is_mixed: known.accepted + accepted > 0.0,
+                last_refused: known.last_refused.max(usage.last_sent),
             },
         }
     }
@@ -59,6 +62,7 @@ impl Suspicion {
         if is_refused {
             self.fewest_in_flight = self.fewest_in_flight.min(usage.in_flight);
             self.is_mixed = self.accepted > 0.0;
+            self.last_refused = self.last_refused.max(usage.last_sent);
         } else {
             self.accepted += 1.0;
         }
@@ -67,6 +71,11 @@ impl Suspicion {
     /// A busy scope needs more, since chance has more tries there.
     pub fn is_strong(&self, usage: &Usage) -> bool {
         self.excess >= FEWEST_REFUSALS.max(usage.recent.sqrt())
+    }
+
+    /// The refusals came in one run, and a whole window has passed since with none. A limit would have been met again.
+    pub fn was_outage(&self, usage: &Usage) -> bool {
+        !self.is_mixed && usage.last_sent > self.last_refused + SHORTEST_WINDOW
     }
 
     pub fn is_measured(&self) -> bool {
