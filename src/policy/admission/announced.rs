@@ -99,7 +99,8 @@ impl Announcements {
         }
         let basis =
             if known.short_share > MOST_SHORT && !scope.is_stated { Basis::Guess } else { Basis::Fact };
-        let obstacles = known.allowances.iter_mut().filter_map(|counted| {
+        let covering = known.allowances.iter_mut().filter(|counted| counted.covers(ticket.arrived));
+        let obstacles = covering.filter_map(|counted| {
             let lease = leases.of(account_of(leases, scope.id, counted), counted.size);
             let cost = Some(counted.cost(costs, ticket.priority, now)).filter(|cost| *cost > 0.0)?;
             counted.obstacle(cost, (ticket.priority, reserve), lease, basis, now)

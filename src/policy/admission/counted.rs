@@ -62,6 +62,10 @@ pub struct Counted {
     /// Of the call whose reply that was.
     number: u64,
     resets: Instant,
+    /// Unless a limit is stated, only a window that is seen from its start shows the size.
+    is_size_known: bool,
+    /// The latest call that left something was answered quickly, so waiting for the next reply costs little.
+    is_quick: bool,
     last_sent: Instant,
     /// By how much a window has lately fallen for each call: by 1 if it is fixed, and hardly at all if it slides.
     usual_fall: f64,
@@ -90,6 +94,8 @@ impl Counted {
             heard: now,
             number: 0,
             resets: call.sent,
+            is_size_known: false,
+            is_quick: false,
             last_sent: now,
             usual_fall: 1.0,
             taken: 0.0,
@@ -122,6 +128,11 @@ impl Counted {
             }
             false => cost.expected.min(self.size),
         }
+    }
+
+    /// A request that arrives in a window of unknown size does not wait for a slow reply to show it.
+    pub fn covers(&self, arrived: Instant) -> bool {
+        self.is_size_known || self.is_quick || arrived < self.resets
     }
 
     pub fn obstacle(
@@ -173,11 +184,10 @@ impl Counted {
         self.wary_until = if now < self.wary_until { now + LONGEST_WINDOW } else { self.wary_until };
         // What is kept in a window shrinks as time passes, and a margin may too.
         let opens = if latest.is_some() { ready } else { self.bucket.ready_at(cost, now).unwrap_or(now) };
-        // Refusals alone say nothing of how many will go at a reset, so nobody is turned away for the line's length.
-        let is_size_unknown = self.allowance.limit.is_none() && size <= 1.0;
         Some(Obstacle {
             look_again: Some(if opens < ready { ready.min(opens + SHORTEST_WINDOW) } else { ready }),
-            spacing: Some(if is_costed || is_size_unknown || !is_gradual && ready > now + LONGEST_HOLD {
+            // Nobody is turned away for the line's length unless it is known how many go at a reset.
+            spacing: Some(if is_costed || !self.is_size_known || !is_gradual && ready > now + LONGEST_HOLD {
                 Duration::ZERO
             } else {
                 self.bucket.spacing(cost)
@@ -251,6 +261,12 @@ impl Counted {
         }
         self.bucket.fill(now);
         self.size = allowance.limit.unwrap_or(self.size.max(allowance.remaining + 1.0)).max(1.0);
+        self.is_size_known |= allowance.limit.is_some()
+            || allowance.per_second.is_some()
+            || (self.number > 0 && call.sent >= self.resets);
+        if allowance.remaining >= 1.0 {
+            self.is_quick = now < call.sent + SHORTEST_WINDOW;
+        }
         match allowance.per_second {
             Some(rate) => self.record_level(allowance, rate, call, now),
             None => self.record_window(allowance, call, now),
