@@ -57,7 +57,7 @@ impl<'a> StoreJournal<'a> {
 impl Journal for StoreJournal<'_> {
     fn record_held(&self, blocker: Blocker) {
         (self.record_phase)(match blocker.limit {
-            Limit::Capacity | Limit::Concurrency | Limit::Workers => Phase::InLine,
+            Limit::Backlog | Limit::Capacity | Limit::Concurrency | Limit::Workers => Phase::InLine,
             // These need not hold a tenant that has not failed.
             Limit::Circuit | Limit::TenantCircuit | Limit::Budget => Phase::Waiting(None),
             _ => Phase::Waiting(Some(blocker)),

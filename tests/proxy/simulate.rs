@@ -1,5 +1,7 @@
 //! `retryd simulate`.
 
+mod admission;
+
 use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
@@ -37,13 +39,6 @@ async fn three_ways(setup: &Setup, args: &str) -> [Value; 3] {
     assert_eq!([&runs[1]["config"], &runs[2]["config"]], ["direct call", "retry loop"]);
     assert!(runs.iter().all(|run| figure(run, "requests") == figure(&runs[0], "requests")), "{args}");
     runs
-}
-
-/// A minute of GETs meets a limit on rate that is there from the start.
-async fn callers_meet_limit(callers: &str, limit: &str) -> [Value; 3] {
-    let fault = format!("{{ kind = 'throttled-no-wait', start = '0s', duration = '1h', {limit} }}");
-    let world = format!("duration = '1m'\nmethods = 'GET'\n{callers}\nfaults = [{fault}]");
-    three_ways(&setup("").file("world.toml", world), "world.toml").await
 }
 
 /// Ten GETs a second meet one fault from the start.
@@ -215,29 +210,6 @@ async fn retries_keep_a_collapsed_upstream_down() {
 }
 
 #[tokio::test]
-async fn those_held_through_a_stall_do_not_bring_the_upstream_down_again() {
-    let args = "-s collapse:1h,limit=300,start=2s --rate 200 --duration 15s --methods GET";
-
-    let (code, output) =
-        simulate(&setup(""), &format!("{args} --expect served=100% --expect calls_per_request<1.15")).await;
-
-    assert_eq!(code, 0, "{output}");
-}
-
-#[tokio::test]
-async fn a_closed_loop_fills_a_limit_on_concurrency_and_no_retry_starves() {
-    let scenario = "rate = 200\nduration = '60s'\nmethods = 'GET'\ncallers = [{ workers = 8 }]
-        faults = [{ kind = 'concurrency', limit = 3, start = '0s', duration = '1h' }]";
-
-    let runs = json(&setup("").file("loop.toml", scenario), "-b -s loop.toml").await["runs"].take();
-
-    let [retryd, direct, _]: [Value; 3] = serde_json::from_value(runs).unwrap();
-    let successes = |run: &Value| run["outcomes"]["success"].as_f64().unwrap();
-    assert!(successes(&retryd) >= 0.95 * successes(&direct), "{retryd}");
-    assert_within(&retryd, "added_latency_max", 0.0..=2.0);
-}
-
-#[tokio::test]
 async fn a_backlog_and_a_slow_refusal_add_latency() {
     let [_, behind, _] = reads_meet("backlog,limit=5", "--duration 10s").await;
     let [_, refused, _] = reads_meet("outage,latency=2s", "--duration 1s").await;
@@ -327,109 +299,6 @@ async fn the_benchmarks_worlds_give_the_baselines_what_real_sockets_do() {
         assert!((counted - served).abs() <= 5.0, "{name}: {counted}");
         assert_within(&retry_loop, "calls_per_request", 0.85 * calls..=1.15 * calls);
     }
-}
-
-#[tokio::test]
-async fn where_guesses_mislead_no_fewer_are_served_than_by_a_direct_call() {
-    for name in ["busy-shop", "quick-flapping", "changing-trouble", "counted-refusals"] {
-        let file = format!("{}/config/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"));
-        let setup = setup("").file("world.toml", std::fs::read_to_string(file).unwrap());
-
-        let [retryd, direct, _] = three_ways(&setup, "world.toml").await;
-
-        assert_within(&retryd, "served", figure(&direct, "served")..=100.0);
-        assert_eq!(retryd["served_by_name"]["others"], direct["served_by_name"]["others"], "{name}");
-    }
-}
-
-#[tokio::test]
-async fn outages_that_come_and_go_are_not_taken_for_a_lack_of_capacity_beside_another_tenant() {
-    let flapping = include_str!("../../config/scenarios/flapping.toml");
-    // The other calls once and is then idle, or it goes on and is always answered.
-    for (struck, other) in [("", "duration = '1s'"), ("callers = 'busy'", "")] {
-        let other = format!("rate = 1\narrivals = 'even'\nheaders.authorization = 'Bearer other'\n{other}");
-        let world = format!("{flapping}{struck}\n[[callers]]\nname = 'busy'\n[[callers]]\n{other}");
-
-        let [retryd, ..] = three_ways(&setup("").file("world.toml", world), "world.toml").await;
-
-        assert_within(&retryd, "served", 99.0..=100.0);
-        assert_within(&retryd, "calls_per_request", 1.0..=1.25);
-    }
-}
-
-#[tokio::test]
-async fn a_tenants_backlog_starts_slowly_and_does_not_push_over_a_host_that_has_recovered() {
-    let world = "duration = '15s'\nrate = 200\nmethods = 'GET'\npatience = '20s'
-        faults = [{ kind = 'collapse', limit = 300, start = '2s', stall = '2s', callers = 'busy' }]
-        callers = [{ name = 'busy' }, { rate = 1, headers.authorization = 'Bearer other' }]";
-
-    let [retryd, ..] = three_ways(&setup("").file("world.toml", world), "world.toml").await;
-
-    assert_within(&retryd, "served", 99.0..=100.0);
-    assert_within(&retryd, "calls_per_request", 1.0..=1.1);
-}
-
-#[tokio::test]
-async fn a_url_that_is_polled_keeps_to_the_limit_that_other_requests_have_met() {
-    let callers =
-        "rate = 60\narrivals = 'random'\ncallers = [{ share = 0.75 }, { share = 0.25, path = '/status' }]";
-
-    let [retryd, direct, _] =
-        callers_meet_limit(callers, "limit = 54, limiter = 'sliding', retry_after = '1s', ban = '1m'").await;
-
-    assert_within(&retryd, "served", figure(&direct, "served")..=100.0);
-    assert_within(&retryd, "calls_per_request", 1.0..=1.05);
-}
-
-#[tokio::test]
-async fn a_burst_is_served_although_the_first_reply_to_announce_the_allowance_is_a_refusal() {
-    let callers = "latency = '2s'\ncallers = [{ rate = 1000, duration = '1s' }]";
-
-    let [retryd, ..] = callers_meet_limit(callers, "limit = 200, latency = '5ms', announces = true").await;
-
-    assert_within(&retryd, "served", 100.0..=100.0);
-    assert_within(&retryd, "calls_per_request", 1.0..=1.05);
-}
-
-#[tokio::test]
-async fn callers_who_wait_for_a_named_time_are_not_refused_as_it_draws_near() {
-    let callers = "callers = [{ rate = 400, duration = '2s' }]";
-
-    let [retryd, ..] =
-        callers_meet_limit(callers, "limit = 500, window = '10s', retry_after = 'reset'").await;
-
-    assert_within(&retryd, "served", 100.0..=100.0);
-}
-
-#[tokio::test]
-async fn retries_wait_for_the_credit_that_those_under_way_will_bring_back() {
-    let callers = "latency = '2s'\ncallers = [{ rate = 400, duration = '1s' }]";
-
-    let [retryd, _, retry_loop] = callers_meet_limit(callers, "limit = 200, status = 503").await;
-
-    assert_within(&retryd, "served", figure(&retry_loop, "served")..=100.0);
-    assert_within(&retryd, "calls_per_request", 1.0..=figure(&retry_loop, "calls_per_request"));
-}
-
-#[tokio::test]
-async fn a_burst_that_needs_three_windows_has_credit_for_the_third() {
-    let callers = "callers = [{ rate = 9000, duration = '10ms' }]";
-
-    let [retryd, ..] = callers_meet_limit(callers, "limit = 30, window = '10s', retry_after = 'reset'").await;
-
-    assert_within(&retryd, "served", 100.0..=100.0);
-}
-
-#[tokio::test]
-async fn an_announced_allowance_that_was_spent_at_the_start_is_used_once_it_is_back() {
-    let earlier = "{ rate = 200, duration = '100ms', headers.authorization = 'earlier' }";
-    let callers =
-        format!("latency = '2s'\ncallers = [{earlier}, {{ rate = 1000, start = '1s', duration = '60ms' }}]");
-
-    let [retryd, ..] =
-        callers_meet_limit(&callers, "limit = 20, window = '5s', latency = '5ms', announces = true").await;
-
-    assert_within(&retryd, "served", 100.0..=100.0);
 }
 
 #[tokio::test]
@@ -536,32 +405,5 @@ async fn bad_input_names_the_place_and_what_is_allowed() {
         assert!(matches!(code, 1 | 2), "{args}: {output}");
         assert_contains(&output, place);
         assert_contains(&output, allowed);
-    }
-}
-
-#[tokio::test]
-async fn impatient_callers_are_not_lost_to_a_rate_that_no_refusal_has_met() {
-    for (scenario, rate) in [("outage:12s,status=429", 4), ("throttled-no-wait:25s,limit=2,start=0s", 8)] {
-        let mut lead = 0.0;
-        for seed in 1..=10 {
-            let traffic =
-                format!("--rate {rate} --arrivals random --patience 2s --duration 60s --seed {seed}");
-            let [retryd, direct, _] = three_ways(&setup(""), &format!("{scenario} {traffic}")).await;
-            lead += (figure(&retryd, "served") - figure(&direct, "served")) / 10.0;
-        }
-        assert!(lead > -2.0, "{scenario}: {lead}");
-    }
-}
-
-#[tokio::test]
-async fn traffic_that_nearly_fills_an_announced_sliding_window_is_served() {
-    let scenario = "--scenario throttled:1h,limiter=sliding,announces=true,start=0s";
-    for (load, condition) in [
-        ("limit=100 --rate 90 --latency 200ms..400ms --duration 50s", "served>=99.9%"),
-        ("limit=434 --rate 374 --latency 240ms..480ms --duration 30s", "added_latency_p50<=150ms"),
-    ] {
-        let args = format!("{scenario},{load} --arrivals random --expect {condition}");
-        let (code, output) = simulate(&setup(""), &args).await;
-        assert_eq!(code, 0, "{load}: {output}");
     }
 }

@@ -130,6 +130,10 @@ impl Breaker {
         self.entries[state as usize]
     }
 
+    pub fn last_recovery(&self) -> Option<Instant> {
+        self.last_recovery
+    }
+
     pub fn is_closed(&self) -> bool {
         matches!(self.phase, Phase::Closed)
     }

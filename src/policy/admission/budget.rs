@@ -72,9 +72,10 @@ impl Budget {
         self.bucket.size >= 1.0
     }
 
-    /// Whether retries lately earn more than they lose. If there is no credit then, those under way will bring it back.
-    pub fn is_gaining(&self) -> bool {
-        self.failing_share < (1.0 - self.failing_share) * self.settings.ratio
+    /// Whether credit is on its way: it is about to be restored, or retries lately earn more than they lose, so that
+    /// those under way will bring it back.
+    pub fn expects_credit(&self) -> bool {
+        self.renews_at.is_some() || self.failing_share < (1.0 - self.failing_share) * self.settings.ratio
     }
 
     /// Whether so little is left that it should not go to retries that are likely to fail.

@@ -58,6 +58,10 @@ impl Holds {
         self.0.get(&owner).map(|account| account.cutback).unwrap_or_default()
     }
 
+    pub fn count(&self, owner: u64) -> u32 {
+        self.0.get(&owner).map_or(0, |account| account.held)
+    }
+
     pub fn begin(&mut self, owner: u64, now: Instant) {
         let new = || Account { held: 0, lost: 0.0, cutback: Cutback::default(), last_loss: now };
         self.0.get_or_add(owner, new).into_iter().for_each(|account| account.held += 1);

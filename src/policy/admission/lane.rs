@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::backlog::Backlog;
+use super::breaker::Breaker;
 use super::budget::{Budget, BudgetSettings};
 use super::configured::{ConfiguredRates, RateLimit, Turn};
 use super::counted::Mark;
@@ -75,6 +77,7 @@ pub struct Lane {
     pub scopes: Scopes,
     pub tenants: Tenants,
     pub health: Health,
+    backlog: Option<Backlog>,
     /// The calls in flight that have [`Ticket::workers`].
     busy_workers: usize,
 }
@@ -92,6 +95,7 @@ impl Lane {
             scopes: Scopes::new(budget, now),
             tenants: Tenants::default(),
             health: Health::default(),
+            backlog: None,
             busy_workers: 0,
         };
         lane.reconfigure(limits, budget, now);
@@ -150,14 +154,25 @@ impl Lane {
         limit: Limit,
         (ticket, costs): (&Ticket, &[Cost]),
         is_behind: impl Fn(u64) -> bool,
-        is_circuit_closed: bool,
+        circuit: &Breaker,
         now: Instant,
     ) -> Option<(u64, Obstacle)> {
         let terms = (&self.leases, self.limits.reserve);
         match limit {
             Limit::TenantCircuit => {
-                let own = self.tenants.obstacle(ticket, is_circuit_closed, self.health.usual_latency(), now);
+                let own =
+                    self.tenants.obstacle(ticket, circuit.is_closed(), self.health.usual_latency(), now);
                 Some((ticket.identity.tenant, own?))
+            }
+            Limit::Backlog => {
+                let recovery = circuit.last_recovery().max(self.tenants.last_recovery(ticket));
+                let recovery = recovery.filter(|recovery| ticket.arrived <= *recovery)?;
+                let usage = self.scopes.usage_of(EVERYONE)?;
+                if self.backlog.as_ref().is_none_or(|backlog| backlog.since < recovery) {
+                    let held = self.scopes.held_with(ticket);
+                    self.backlog = Backlog::new(recovery, held, usage, self.health.usual_latency());
+                }
+                Some((EVERYONE, self.backlog.as_ref()?.obstacle(ticket, usage.in_flight, now)?))
             }
             Limit::Announced => {
                 let scope = ticket.scope.filter(|scope| self.scopes.announcements.concerns(scope.id))?;
@@ -175,13 +190,13 @@ impl Lane {
                 .then(|| (EVERYONE, Obstacle::no_slot(Basis::Fact, Duration::ZERO, now))),
             Limit::Budget if !ticket.needs_credit => None,
             Limit::Budget => {
-                let is_paced = !is_circuit_closed
+                let is_paced = !circuit.is_closed()
                     || (ticket.was_throttled && ticket.priority != Priority::Interactive)
                     || ticket.scope.is_some_and(|scope| self.scopes.is_pacing(scope, ticket, now));
                 let (owner, budget) = self.payer(ticket);
                 // Retries that something spaces out will mostly succeed and earn more, so they wait for credit. So does
                 // background work, which has the time.
-                let basis = if (is_paced || budget.is_gaining()) && budget.refills() {
+                let basis = if (is_paced || budget.expects_credit()) && budget.refills() {
                     Basis::Guess
                 } else {
                     Basis::Lasting

@@ -8,6 +8,7 @@
 mod account;
 mod adaptive;
 mod announced;
+mod backlog;
 pub mod breaker;
 mod bucket;
 mod budget;
@@ -41,7 +42,7 @@ use breaker::{Breaker, BreakerSettings, Pass, Signal};
 pub use budget::BudgetSettings;
 pub use configured::RateLimit;
 pub use demand::Reserve;
-use holds::Loss;
+use holds::{Cutback, Loss};
 use lane::Charges;
 pub use lane::{Actual, Lane, Limits};
 pub use obstacle::{Basis, Blocker, Denial, DenialReason, Limit, Obstacle};
@@ -68,9 +69,10 @@ fn fade(then: Instant, now: Instant, memory: Duration) -> f64 {
 }
 
 /// In the order in which they are asked.
-const LIMITS: [Limit; 12] = [
+const LIMITS: [Limit; 13] = [
     Limit::TenantCircuit,
     Limit::Circuit,
+    Limit::Backlog,
     Limit::NamedWait,
     Limit::Refusals,
     Limit::BetweenPauses,
@@ -303,7 +305,7 @@ impl Admission {
 
     /// The queues that a call's result or end may let move.
     pub fn affected_by(&self, Grant { lane, ticket, charges, .. }: &Grant) -> Vec<Blocker> {
-        let common = [Limit::Capacity, Limit::Concurrency, Limit::Workers, Limit::Budget];
+        let common = [Limit::Backlog, Limit::Capacity, Limit::Concurrency, Limit::Workers, Limit::Budget];
         let mut queues = common.map(|limit| (limit, EVERYONE)).to_vec();
         if let Some(scope) = ticket.scope {
             let owner = self.lanes[*lane].scopes.owner(scope, ticket);
@@ -371,7 +373,7 @@ impl Admission {
                     limit,
                     (ticket, costs),
                     |owner| is_behind(Blocker { limit, lane, owner }),
-                    is_closed,
+                    &self.circuit,
                     now,
                 )
                 .map(|(owner, obstacle)| (Blocker { limit, lane, owner }, obstacle)),
@@ -401,8 +403,9 @@ impl Admission {
             return Some(Decision::Refuse(Denial { reason: Some(DenialReason::Optional), ..refusal }));
         }
         let (account, mut until) = (account_of(blocker, ticket), own.latest_start(ticket));
-        let cutback = own.scopes.holds.cutback(account);
-        let longest_hold = ticket.hold_until.saturating_duration_since(ticket.arrived);
+        // A backlog would have failed if it had gone sooner, and could bring the outage back if it went all at once.
+        let cutback =
+            if limit == Limit::Backlog { Cutback::default() } else { own.scopes.holds.cutback(account) };
         if is_hold(blocker, obstacle, ticket) {
             until = until.min(ticket.hold_until).min(cutback.release(ticket.arrived).unwrap_or(until));
             // A stop says nothing of the load, and holds through its last moments are worth it however long it was.
@@ -419,7 +422,8 @@ impl Admission {
             }));
         }
         // This is no burst but an overload, in which a long wait helps nobody who is waiting for an answer.
-        let is_overload = cutback.overload.is_some_and(|(since, _)| ticket.arrived > since + longest_hold);
+        let is_overload =
+            cutback.overload.is_some_and(|(since, _)| ticket.arrived > since + ticket.longest_hold());
         if is_overload
             && ticket.priority == Priority::Interactive
             && obstacle.basis == Basis::Guess
@@ -442,6 +446,6 @@ fn is_hold(blocker: Blocker, obstacle: Obstacle, ticket: &Ticket) -> bool {
 }
 
 fn account_of(blocker: Blocker, ticket: &Ticket) -> u64 {
-    let is_scoped = !matches!(blocker.limit, Limit::Circuit | Limit::Capacity);
+    let is_scoped = !matches!(blocker.limit, Limit::Circuit | Limit::Backlog | Limit::Capacity);
     ticket.scope.filter(|_| is_scoped).map_or(EVERYONE, |scope| scope.id)
 }

@@ -10,6 +10,8 @@ use crate::policy::{Culprit, Outcome, WaitCause, WaitSource};
 pub enum Limit {
     Circuit,
     TenantCircuit,
+    /// Those who waited out an outage take turns.
+    Backlog,
     NamedWait,
     Refusals,
     /// A learned rate that a named wait has confirmed. Each call beyond it would pause the whole scope again.
@@ -34,6 +36,7 @@ impl Limit {
             Self::TenantCircuit => WaitSource::Circuit
                 .because("the end of its own tenant's run of failures")
                 .blaming(Culprit::Tenant),
+            Self::Backlog => WaitSource::Circuit.because("its turn after an outage"),
             Self::NamedWait => WaitSource::RateLimit.because("a pause that the upstream asked for"),
             Self::Refusals => WaitSource::RateLimit.because("the end of an unbroken run of refusals"),
             Self::BetweenPauses => {
@@ -62,7 +65,7 @@ impl Limit {
     }
 
     pub fn is_circuit(self) -> bool {
-        matches!(self, Self::Circuit | Self::TenantCircuit)
+        matches!(self, Self::Circuit | Self::TenantCircuit | Self::Backlog)
     }
 
     /// Another of the upstream's keys would meet it too.
@@ -72,7 +75,7 @@ impl Limit {
 
     pub fn outcome(self) -> Outcome {
         match self {
-            Self::Circuit | Self::TenantCircuit => Outcome::CircuitOpen,
+            Self::Circuit | Self::TenantCircuit | Self::Backlog => Outcome::CircuitOpen,
             Self::Concurrency | Self::Workers | Self::Capacity => Outcome::Overloaded,
             Self::Budget => Outcome::Budget,
             _ => Outcome::Throttled,

@@ -84,6 +84,11 @@ impl Scopes {
         if owner == EVERYONE { Some(&self.all) } else { self.usage.get(&owner) }
     }
 
+    /// How many requests guesses are holding in this one's scope, or for the whole upstream.
+    pub fn held_with(&self, ticket: &Ticket) -> u32 {
+        self.holds.count(EVERYONE) + ticket.scope.map_or(0, |scope| self.holds.count(scope.id))
+    }
+
     /// Nothing has been refused lately, so requests need no fingerprint.
     pub fn is_calm(&self) -> bool {
         self.throttles.is_empty() && self.named_waits.latest.is_none()

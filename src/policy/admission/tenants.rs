@@ -109,6 +109,10 @@ impl Tenants {
         own.breaker.obstacle(ticket, latency, now)
     }
 
+    pub fn last_recovery(&self, ticket: &Ticket) -> Option<Instant> {
+        self.of(ticket)?.breaker.last_recovery()
+    }
+
     pub fn own_budget(&mut self, ticket: &Ticket) -> Option<&mut Budget> {
         self.of_mut(ticket).filter(|own| own.breaker.is_open()).map(|own| &mut own.budget)
     }

@@ -125,6 +125,10 @@ impl Ticket {
         }
     }
 
+    pub fn longest_hold(&self) -> Duration {
+        self.hold_until.saturating_duration_since(self.arrived)
+    }
+
     pub fn is_first_attempt(&self) -> bool {
         self.attempts == 0
     }
