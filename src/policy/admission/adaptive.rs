@@ -190,9 +190,12 @@ impl AdaptiveLimit {
         }
     }
 
-    /// The upstream has refused everyone for a time that it named.
+    /// The upstream has refused everyone for a time that it named. Even a rough limit must then hold the backlog, which
+    /// would bring the next pause before a better one could be measured.
     pub fn record_pause(&mut self) {
-        self.learned.iter_mut().for_each(|learned| learned.has_met_pause = true);
+        if let Some(learned) = &mut self.learned {
+            (learned.has_met_pause, learned.provisional) = (true, None);
+        }
     }
 
     /// The refusals were an outage, and no limit on rate. One that is confirmed, or on concurrency, explains them.

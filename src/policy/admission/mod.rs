@@ -310,7 +310,8 @@ impl Admission {
         if let Some(scope) = ticket.scope {
             let owner = self.lanes[*lane].scopes.owner(scope, ticket);
             let scoped = [Limit::BetweenPauses, Limit::Learned, Limit::Budget].map(|limit| (limit, owner));
-            let copies_scope = (owner != scope.id).then_some((Limit::Learned, scope.id));
+            let learned = [Limit::BetweenPauses, Limit::Learned].map(|limit| (limit, scope.id));
+            let copies_scope = learned.into_iter().filter(|_| owner != scope.id);
             queues.splice(..0, scoped.into_iter().chain(copies_scope).chain([(Limit::Announced, scope.id)]));
         }
         queues.extend(charges.turns.iter().map(|turn| (Limit::Configured, turn.account)));

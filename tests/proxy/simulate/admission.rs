@@ -85,6 +85,24 @@ async fn a_url_that_is_polled_keeps_to_the_limit_that_other_requests_have_met() 
 }
 
 #[tokio::test]
+async fn the_backlog_of_one_ban_does_not_bring_the_next() {
+    let world = "duration = '3m'\nmethods = 'GET'\nrate = 50\narrivals = 'random'\nlatency = '1s'
+        callers = [{ share = 0.75 }, { share = 0.25, path = '/status' }]
+        [[faults]]\nkind = 'throttled-no-wait'\nstart = '0s'\nduration = '1h'
+        limit = 43\nlimiter = 'bucket'\nretry_after = 'reset'\nban = '15s'";
+    let setup = setup("").file("world.toml", world);
+
+    // Chance decides whether a first ban comes, so one run shows little.
+    let mut served = Vec::new();
+    for seed in 1..=6 {
+        served
+            .push(figure(&json(&setup, &format!("-s world.toml --seed {seed}")).await["runs"][0], "served"));
+    }
+
+    assert!(served.iter().all(|share| *share >= 55.0), "{served:?}");
+}
+
+#[tokio::test]
 async fn a_burst_is_served_although_the_first_reply_to_announce_the_allowance_is_a_refusal() {
     let callers = "latency = '2s'\ncallers = [{ rate = 1000, duration = '1s' }]";
 
