@@ -190,11 +190,12 @@ impl AdaptiveLimit {
         }
     }
 
-    /// The upstream has refused everyone for a time that it named. Even a rough limit must then hold the backlog, which
-    /// would bring the next pause before a better one could be measured.
-    pub fn record_pause(&mut self) {
+    /// The upstream has refused everyone for a time that it named. If the call left under a limit, even a rough one
+    /// must hold the backlog, which would bring the next pause before a better one could be measured.
+    pub fn record_pause(&mut self, sample: &CallSample) {
         if let Some(learned) = &mut self.learned {
-            (learned.has_met_pause, learned.provisional) = (true, None);
+            learned.has_met_pause = true;
+            learned.provisional.take_if(|_| sample.given.is_some());
         }
     }
 

@@ -191,7 +191,7 @@ impl Throttle {
     ) {
         // During a pause calls are refused at any rate. The limit from before it must pace the backlog afterwards.
         if refusal.is_some() && self.barred_until.is_some() {
-            return self.limit.record_pause();
+            return self.limit.record_pause(sample);
         }
         self.limit.record(sample, refusal, !is_overloaded || self.limit.has_met_pause(), latency, now);
     }
