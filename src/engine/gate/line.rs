@@ -398,7 +398,7 @@ impl Line {
 /// A pause is no guess's doing, so a hold starts afresh at its end.
 fn allow_for_pause(ticket: &mut Ticket, wait: &Wait) {
     if wait.blocker.limit == Limit::NamedWait {
-        ticket.hold_until = wait.obstacle.opens + ticket.hold_until.saturating_duration_since(ticket.arrived);
+        ticket.hold_until = wait.obstacle.opens + ticket.longest_hold();
     }
 }
 

@@ -309,10 +309,10 @@ impl Admission {
         let mut queues = common.map(|limit| (limit, EVERYONE)).to_vec();
         if let Some(scope) = ticket.scope {
             let owner = self.lanes[*lane].scopes.owner(scope, ticket);
-            let scoped = [Limit::BetweenPauses, Limit::Learned, Limit::Budget].map(|limit| (limit, owner));
-            let learned = [Limit::BetweenPauses, Limit::Learned].map(|limit| (limit, scope.id));
-            let copies_scope = learned.into_iter().filter(|_| owner != scope.id);
-            queues.splice(..0, scoped.into_iter().chain(copies_scope).chain([(Limit::Announced, scope.id)]));
+            let learned = |owner| Limit::LEARNED.map(|limit| (limit, owner)).into_iter();
+            let own = learned(owner).chain([(Limit::Budget, owner)]);
+            let copies_scope = learned(scope.id).filter(|_| owner != scope.id);
+            queues.splice(..0, own.chain(copies_scope).chain([(Limit::Announced, scope.id)]));
         }
         queues.extend(charges.turns.iter().map(|turn| (Limit::Configured, turn.account)));
         queues.extend(ticket.key.map(|_| (Limit::Keys, ticket.pool())));

@@ -30,6 +30,9 @@ pub enum Limit {
 }
 
 impl Limit {
+    /// A scope's learned limit, as a fact and as a guess.
+    pub const LEARNED: [Self; 2] = [Self::BetweenPauses, Self::Learned];
+
     pub fn cause(self) -> WaitCause {
         match self {
             Self::Circuit => WaitSource::Circuit.into(),

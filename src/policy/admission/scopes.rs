@@ -146,8 +146,7 @@ impl Scopes {
             _ => (self.owner(scope, ticket), self.usage.get(&scope.id).map_or(0, |usage| usage.in_flight)),
         };
         // Copies with a throttle of their own still keep to what has been learned of their scope.
-        let is_learned = matches!(limit, Limit::BetweenPauses | Limit::Learned);
-        let whole = Some(scope.id).filter(|whole| is_learned && *whole != owner);
+        let whole = Some(scope.id).filter(|whole| Limit::LEARNED.contains(&limit) && *whole != owner);
         [owner].into_iter().chain(whole).find_map(|owner| {
             Some((owner, self.throttles.get_mut(&owner)?.obstacle(limit, ticket, in_flight, latency, now)?))
         })

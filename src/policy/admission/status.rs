@@ -129,11 +129,7 @@ impl Lane {
             let usage = self.scopes.usage_of(*id);
             let used = usage
                 .map_or(0.0, |usage| if is_rate { usage.per_second(now) } else { usage.in_flight.into() });
-            let limits = if *id == EVERYONE {
-                &[Limit::Capacity][..]
-            } else {
-                &[Limit::Learned, Limit::BetweenPauses]
-            };
+            let limits = if *id == EVERYONE { &[Limit::Capacity][..] } else { &Limit::LEARNED };
             let count = limits.iter().map(|limit| waiting(*limit, *id)[0]).sum();
             all.push(LimitStatus {
                 size: (size * 100.0).round() / 100.0,
