@@ -107,7 +107,9 @@ pub fn report_of_reply(status: StatusCode, verdict: Verdict, route: &Route) -> C
         // receiver of webhooks gives the same to them all.
         Class::Transient if is_about_request && !route.sends_webhooks() => CallReport::Answered,
         // 529 is the status that some providers use in place of 503 when they are over capacity.
-        Class::Transient => CallReport::Failed { overloaded: matches!(status.as_u16(), 503 | 529) },
+        Class::Transient => {
+            CallReport::Failed { overloaded: matches!(status.as_u16(), 503 | 529), wait: verdict.wait }
+        }
         // With no known reset there is no end to give a pause, and a raised cap should work at once.
         Class::Quota if verdict.wait.is_none() || verdict.is_recheck => CallReport::Answered,
         Class::Throttled | Class::Quota => CallReport::Throttled {
@@ -129,7 +131,7 @@ pub fn report_of_failure(failure: &Failure, took: Duration, policy: &Policy) -> 
         // The host is there, and would give the same reply again.
         Cause::BadReply => CallReport::Answered,
         Cause::Dns | Cause::Connect | Cause::ConnectTimeout | Cause::Tls | Cause::Reset | Cause::Timeout => {
-            CallReport::Failed { overloaded: false }
+            CallReport::Failed { overloaded: false, wait: None }
         }
         Cause::EgressDenied
         | Cause::Forbidden

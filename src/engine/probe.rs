@@ -65,7 +65,7 @@ impl<T: Transport> Engine<T> {
         {
             Some(report @ CallReport::Throttled { .. }) => (Outcome::Throttled, report),
             Some(CallReport::Success | CallReport::Answered) => (Outcome::Success, CallReport::Answered),
-            _ => (Outcome::CircuitOpen, CallReport::Failed { overloaded: false }),
+            _ => (Outcome::CircuitOpen, CallReport::Failed { overloaded: false, wait: None }),
         };
         permit.record_no_work();
         observer.record(Event::AttemptEnded {

@@ -47,8 +47,18 @@ impl CallSample {
 #[derive(Clone, Copy, Debug)]
 pub struct Refusal {
     pub took: Duration,
+    pub wait: Option<Duration>,
     /// It has stopped the whole scope, which costs so much that one is enough to learn from.
     pub began_pause: bool,
+}
+
+impl Refusal {
+    /// The lowest limit that it can show, in calls a second. Under light traffic chance refusals look like a slow limit,
+    /// so that takes a named wait which outlasts the shortest window, and more than the one refusal of a pause.
+    fn slowest_rate(self) -> f64 {
+        let is_slow = self.wait > Some(SHORTEST_WINDOW) && !self.began_pause;
+        if is_slow { LONGEST_WINDOW } else { SHORTEST_WINDOW }.as_secs_f64().recip()
+    }
 }
 
 #[derive(Debug)]
@@ -83,6 +93,9 @@ pub struct AdaptiveLimit {
     /// The time without learning after a limit is dropped. It doubles with each.
     rest: Duration,
     rests_until: Option<Instant>,
+    /// The number of the first call that was refused, and whether a later one has been accepted.
+    first_refused: Option<u64>,
+    has_relented: bool,
 }
 
 impl AdaptiveLimit {
@@ -135,6 +148,9 @@ impl AdaptiveLimit {
         latency: Duration,
         now: Instant,
     ) {
+        let call = sample.usage.sent;
+        self.first_refused = self.first_refused.or(refusal.map(|_| call));
+        self.has_relented |= refusal.is_none() && self.first_refused.is_some_and(|first| first < call);
         let Some(learned) = &mut self.learned else {
             return refusal
                 .into_iter()
@@ -168,13 +184,9 @@ impl AdaptiveLimit {
         }
         match refusal {
             // Retries would take each slot as it came free, ahead of the first attempts that no longer wait for one.
-            _ if has_slots && !is_enforced => {
-                *learned = LearnedLimit::rate(sample.usage.goodput(), learned.lag, now)
-            }
+            _ if has_slots && !is_enforced => learned.become_rate(&sample.usage, now),
             // Had concurrency been the cause, a call with so little company would have been accepted.
-            Some(_) if has_slots && in_flight < learned.floor => {
-                *learned = LearnedLimit::rate(sample.usage.goodput(), learned.lag, now)
-            }
+            Some(_) if has_slots && in_flight < learned.floor => learned.become_rate(&sample.usage, now),
             Some(_) if has_slots => learned.meet(in_flight.min(learned.value.floor())),
             Some(refusal) => learned.fall(sample, given, refusal, is_enforced),
             None => learned.rise(sample, given, is_enforced),
@@ -194,7 +206,8 @@ impl AdaptiveLimit {
     /// must hold the backlog, which would bring the next pause before a better one could be measured.
     pub fn record_pause(&mut self, sample: &CallSample) {
         if let Some(learned) = &mut self.learned {
-            learned.has_met_pause = true;
+            // What got through before one run of refusals is only what was sent, and a slow rate rests on few calls.
+            learned.has_met_pause |= self.has_relented && learned.floor >= FLOOR;
             learned.provisional.take_if(|_| sample.given.is_some());
         }
     }
@@ -208,12 +221,13 @@ impl AdaptiveLimit {
         if self.rests_until.is_some_and(|until| now < until) {
             return;
         }
-        let (suspicion, goodput) = (Suspicion::after(self.suspicion.take(), usage), usage.goodput());
-        let rate = || LearnedLimit::rate(goodput, refusal.took, now);
+        let (suspicion, slowest) = (Suspicion::after(self.suspicion.take(), usage), refusal.slowest_rate());
         // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
-        if goodput < FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
+        if usage.goodput() < slowest * FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
             return self.suspicion = Some(suspicion);
         }
+        let goodput = usage.goodput().max(slowest);
+        let rate = || LearnedLimit::rate(goodput, refusal.took, now);
         self.learned = Some(if refusal.began_pause {
             rate()
         } else if suspicion.is_measured() {
@@ -260,10 +274,13 @@ impl LearnedLimit {
         }
     }
 
-    fn rate(got_through: f64, lag: Duration, now: Instant) -> Self {
-        let rate = got_through.max(1.0);
+    fn rate(rate: f64, lag: Duration, now: Instant) -> Self {
         let bucket = Some(Bucket::new(0.0, 1.0 + rate / 100.0, Refill::PerSecond(rate), now));
         Self { bucket, ..Self::new(rate, rate * FLOOR, lag, now) }
+    }
+
+    fn become_rate(&mut self, usage: &Usage, now: Instant) {
+        *self = Self::rate(usage.goodput().max(1.0), self.lag, now);
     }
 
     /// Long enough for some calls, and for their refusals to come back.

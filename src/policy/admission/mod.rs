@@ -267,7 +267,7 @@ impl Admission {
         }
         if blame == Blame::Tenant {
             report = CallReport::Abandoned;
-        } else if let CallReport::Failed { overloaded } = &mut report {
+        } else if let CallReport::Failed { overloaded, .. } = &mut report {
             *overloaded &= lane.tenants.shows_load(ticket);
         }
         let settled = Settled { has_changed_pool, ..lane.settle(ticket, &grant.charges, report, left, now) };

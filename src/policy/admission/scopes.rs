@@ -135,7 +135,8 @@ impl Scopes {
                 && copies.pause(until, None, Priority::Interactive, now)
                 && !copies.limit.is_active()
             {
-                copies.limit.suspect(&usage, Refusal { took: latency, began_pause: true }, latency, now);
+                let refusal = Refusal { took: latency, wait: None, began_pause: true };
+                copies.limit.suspect(&usage, refusal, latency, now);
             }
             let is_quota =
                 self.throttles.get(&scope.id).is_some_and(|throttle| throttle.quota_until > Some(now));
@@ -234,9 +235,10 @@ impl Scopes {
         let sent = draws.capacity.sample.usage.last_sent;
         let began_pause = matches!(report, CallReport::Throttled { wait: Some(wait), recheck, .. }
             if !wait.is_zero() && self.name_wait(scope, (ticket.identity.fingerprint, ticket.priority), now + wait, recheck, now));
-        let refusal = || Refusal { took: now.saturating_duration_since(sent), began_pause };
+        let refusal =
+            || Refusal { took: now.saturating_duration_since(sent), wait: report.wait(), began_pause };
         let is_accepted = matches!(report, CallReport::Success | CallReport::Answered);
-        let is_overloaded = report == CallReport::Failed { overloaded: true };
+        let is_overloaded = matches!(report, CallReport::Failed { overloaded: true, .. });
         if is_accepted || is_overloaded {
             self.learn(scope, ticket, &draws.capacity, is_overloaded.then(refusal), health, now);
         }

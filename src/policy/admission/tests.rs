@@ -63,7 +63,7 @@ proptest! {
         is_stated: bool,
         steps in prop::collection::vec((millis(100), 0_usize..4, 0_usize..3), 0..400),
     ) {
-        let reports = [CallReport::Success, throttled(None), throttled(None), CallReport::Failed { overloaded: true }];
+        let reports = [CallReport::Success, throttled(None), throttled(None), CallReport::Failed { overloaded: true, wait: None }];
         let (mut now, mut in_flight, mut failures_in_a_row) = (Instant::now(), Vec::new(), 0);
         let mut host = host(None, None, now);
         for (number, (gap, report, ends)) in (1..).zip(steps) {
@@ -125,7 +125,7 @@ proptest! {
             in_flight.extend(grant(&mut host, &ticket(guessed(9), request, now), now));
             // Some results never come.
             if answers && let Some(grant) = in_flight.pop() {
-                end(&mut host, &grant, reports.get(report).copied().unwrap_or(CallReport::Failed { overloaded: false }), now);
+                end(&mut host, &grant, reports.get(report).copied().unwrap_or(CallReport::Failed { overloaded: false, wait: None }), now);
             }
         }
         for _ in 0..70 {

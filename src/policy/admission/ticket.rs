@@ -201,8 +201,19 @@ pub enum CallReport {
     /// `overloaded` if the upstream said that it has no room.
     Failed {
         overloaded: bool,
+        wait: Option<Duration>,
     },
     /// Cut short on the caller's account.
     Abandoned,
     Nothing,
+}
+
+impl CallReport {
+    /// The one that the upstream named.
+    pub fn wait(self) -> Option<Duration> {
+        match self {
+            Self::Throttled { wait, .. } | Self::Failed { wait, .. } => wait,
+            _ => None,
+        }
+    }
 }

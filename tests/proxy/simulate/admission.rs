@@ -9,6 +9,16 @@ async fn callers_meet_limit(callers: &str, limit: &str) -> [Value; 3] {
     three_ways(&setup("").file("world.toml", world), "world.toml").await
 }
 
+/// The points by which retryd serves more callers than a direct call. Light traffic takes several seeds to show that.
+async fn mean_lead(setup: &Setup, scenario: &str) -> f64 {
+    let mut lead = 0.0;
+    for seed in 1..=10 {
+        let [retryd, direct, _] = three_ways(setup, &format!("{scenario} --seed {seed}")).await;
+        lead += (figure(&retryd, "served") - figure(&direct, "served")) / 10.0;
+    }
+    lead
+}
+
 #[tokio::test]
 async fn those_held_through_a_stall_do_not_bring_the_upstream_down_again() {
     let args = "-s collapse:1h,limit=300,start=2s --rate 200 --duration 15s --methods GET";
@@ -159,13 +169,8 @@ async fn an_announced_allowance_that_was_spent_at_the_start_is_used_once_it_is_b
 #[tokio::test]
 async fn impatient_callers_are_not_lost_to_a_rate_that_no_refusal_has_met() {
     for (scenario, rate) in [("outage:12s,status=429", 4), ("throttled-no-wait:25s,limit=2,start=0s", 8)] {
-        let mut lead = 0.0;
-        for seed in 1..=10 {
-            let traffic =
-                format!("--rate {rate} --arrivals random --patience 2s --duration 60s --seed {seed}");
-            let [retryd, direct, _] = three_ways(&setup(""), &format!("{scenario} {traffic}")).await;
-            lead += (figure(&retryd, "served") - figure(&direct, "served")) / 10.0;
-        }
+        let traffic = format!("--rate {rate} --arrivals random --patience 2s --duration 60s");
+        let lead = mean_lead(&setup(""), &format!("{scenario} {traffic}")).await;
         assert!(lead > -2.0, "{scenario}: {lead}");
     }
 }
@@ -241,5 +246,33 @@ async fn a_backlog_is_served_beside_a_burst_and_beside_a_lasting_rise_in_traffic
 
         assert_within(&retryd, "served", 100.0..=100.0);
         assert_within(&retryd, "added_latency_max", 0.0..=longest_wait);
+    }
+}
+
+#[tokio::test]
+async fn retries_keep_to_a_slow_limit_that_counts_refusals_and_names_its_waits() {
+    for (status, window, rate) in [(503, "6s", 0.19), (429, "5s", 0.2)] {
+        let limit = format!("limit=1,window={window},limiter=sliding,counts_refused=true,status={status}");
+        let traffic = format!("--rate {rate} --arrivals random --methods GET --duration 4m");
+        let scenario = format!("throttled-no-wait:1h,start=0s,retry_after=reset,{limit} {traffic}");
+
+        let lead = mean_lead(&setup(""), &scenario).await;
+
+        assert!(lead > 0.0, "{status}: {lead}");
+    }
+}
+
+#[tokio::test]
+async fn light_traffic_before_a_spell_of_named_waits_is_no_limit_on_what_comes_after() {
+    for (rate, share) in [(1.5, 1.0), (0.5, 1.0), (0.5, 0.6)] {
+        let world = format!(
+            "duration = '130s'\nmethods = 'GET'\narrivals = 'random'\npatience = '4s'
+            callers = [{{ rate = {rate} }}, {{ rate = 30, start = '102s' }}]
+            [[faults]]\nkind = 'flaky'\nshare = {share}\nstatus = 429\nretry_after = '10s'\nstart = '30s'\nduration = '70s'"
+        );
+
+        let lead = mean_lead(&setup("").file("world.toml", world), "world.toml").await;
+
+        assert!(lead > -2.0, "{rate} a second, {share} refused: {lead}");
     }
 }
