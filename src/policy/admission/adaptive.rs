@@ -52,15 +52,6 @@ pub struct Refusal {
     pub began_pause: bool,
 }
 
-impl Refusal {
-    /// The lowest limit that it can show, in calls a second. Under light traffic chance refusals look like a slow limit,
-    /// so that takes a named wait which outlasts the shortest window, and more than the one refusal of a pause.
-    fn slowest_rate(self) -> f64 {
-        let is_slow = self.wait > Some(SHORTEST_WINDOW) && !self.began_pause;
-        if is_slow { LONGEST_WINDOW } else { SHORTEST_WINDOW }.as_secs_f64().recip()
-    }
-}
-
 #[derive(Debug)]
 struct LearnedLimit {
     /// Calls a second, or calls in flight if there is no bucket.
@@ -221,7 +212,13 @@ impl AdaptiveLimit {
         if self.rests_until.is_some_and(|until| now < until) {
             return;
         }
-        let (suspicion, slowest) = (Suspicion::after(self.suspicion.take(), usage), refusal.slowest_rate());
+        let suspicion = Suspicion::after(self.suspicion.take(), usage);
+        // Under light traffic chance refusals look like a limit, and a slow pace would leave their retries no time.
+        let may_be_slow = refusal.wait > Some(SHORTEST_WINDOW)
+            && !refusal.began_pause
+            && self.has_relented
+            && suspicion.shows_futile_retries();
+        let slowest = if may_be_slow { LONGEST_WINDOW } else { SHORTEST_WINDOW }.as_secs_f64().recip();
         // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
         if usage.goodput() < slowest * FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
             return self.suspicion = Some(suspicion);

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::SHORTEST_WINDOW;
+use super::breaker::SHORTEST_RUN;
 use super::usage::Usage;
 
 /// Up to one refusal for every two accepted calls is left to retries, which is most of what the budget pays for.
@@ -71,6 +72,11 @@ impl Suspicion {
     /// A busy scope needs more, since chance has more tries there.
     pub fn is_strong(&self, usage: &Usage) -> bool {
         self.excess >= FEWEST_REFUSALS.max(usage.recent.sqrt())
+    }
+
+    /// So few calls get through that a request's attempts seldom hold one, and that has lasted too long for chance.
+    pub fn shows_futile_retries(&self) -> bool {
+        self.excess >= f64::from(SHORTEST_RUN).max(FEWEST_REFUSALS * self.accepted)
     }
 
     /// The refusals came in one run, and a whole window has passed since with none. A limit would have been met again.

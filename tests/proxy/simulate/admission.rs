@@ -250,15 +250,25 @@ async fn a_backlog_is_served_beside_a_burst_and_beside_a_lasting_rise_in_traffic
 }
 
 #[tokio::test]
-async fn retries_keep_to_a_slow_limit_that_counts_refusals_and_names_its_waits() {
-    for (status, window, rate) in [(503, "6s", 0.19), (429, "5s", 0.2)] {
-        let limit = format!("limit=1,window={window},limiter=sliding,counts_refused=true,status={status}");
-        let traffic = format!("--rate {rate} --arrivals random --methods GET --duration 4m");
-        let scenario = format!("throttled-no-wait:1h,start=0s,retry_after=reset,{limit} {traffic}");
+async fn retries_are_held_back_at_a_slow_limit_that_counts_them() {
+    let limit = "limit=5,window=10s,limiter=sliding,counts_refused=true,retry_after=10s";
+    let traffic = "--rate 0.4 --arrivals random --methods GET --duration 330s";
 
-        let lead = mean_lead(&setup(""), &scenario).await;
+    let lead = mean_lead(&setup(""), &format!("throttled-no-wait:1h,start=0s,{limit} {traffic}")).await;
 
-        assert!(lead > 0.0, "{status}: {lead}");
+    // Those sent before it is learned still cost callers, but unchecked retries cost over 40 points.
+    assert!(lead > -30.0, "{lead}");
+}
+
+#[tokio::test]
+async fn chance_refusals_under_light_traffic_are_not_taken_for_a_slow_limit() {
+    for status in [429, 503] {
+        let fault = format!("flaky:1h,start=0s,share=0.3,retry_after=2s,status={status}");
+        let traffic = "--rate 0.5 --arrivals random --methods GET --duration 330s";
+
+        let lead = mean_lead(&setup(""), &format!("{fault} {traffic}")).await;
+
+        assert!(lead > 27.0, "{status}: {lead}");
     }
 }
 
