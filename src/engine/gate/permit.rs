@@ -106,7 +106,7 @@ impl Permit {
     pub fn announce(&self, allowances: &[Allowance]) {
         if !allowances.is_empty() {
             self.handle.gate.change(|state| {
-                state.admission.announce(&self.grant, allowances, now());
+                state.admission.announce(&self.grant, allowances, self.left, now());
             });
         }
     }

@@ -147,6 +147,7 @@ impl Announcements {
         allowances: &[Allowance],
         marks: &[Mark],
         usage: [&Usage; 2],
+        left: Instant,
         now: Instant,
     ) {
         let new = || Announcement::new(ticket.scope_owner(), None, now);
@@ -176,7 +177,8 @@ impl Announcements {
                     others.min(allowance.remaining / if allowance.counts_estimate { 1.0 } else { 2.0 })
                 }
             };
-            let call = Witness { number: then.sent, sent: then.last_sent, unseen, mark: mark_of(allowance) };
+            let call =
+                Witness { number: then.sent, sent: then.last_sent, left, unseen, mark: mark_of(allowance) };
             let has_room = known.allowances.len() < MOST_ALLOWANCES;
             match known.allowances.iter_mut().find(|counted| counted.allowance.id == allowance.id) {
                 Some(counted) => counted.record(allowance, call, now),

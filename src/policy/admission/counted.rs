@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::bucket::{Bucket, Refill};
 use super::demand::{Demand, Reserve};
+use super::lateness::FastestReply;
 use super::obstacle::{Basis, Obstacle};
 use super::{LONGEST_WINDOW, QUOTA_PERIOD, SHORTEST_WINDOW, fade};
 use crate::policy::allowance::{Allowance, LONGEST_HOLD};
@@ -45,7 +46,9 @@ pub struct Mark {
 #[derive(Clone, Copy)]
 pub struct Witness {
     pub number: u64,
+    /// When it was granted, and when it went out on a connection.
     pub sent: Instant,
+    pub left: Instant,
     /// What other calls have taken that the reply may not show, if this allowance was not being counted yet.
     pub unseen: f64,
     pub mark: Option<Mark>,
@@ -66,6 +69,7 @@ pub struct Counted {
     is_size_known: bool,
     /// The latest call that left something was answered quickly, so waiting for the next reply costs little.
     is_quick: bool,
+    fastest_reply: FastestReply,
     last_sent: Instant,
     /// By how much a window has lately fallen for each call: by 1 if it is fixed, and hardly at all if it slides.
     usual_fall: f64,
@@ -96,6 +100,7 @@ impl Counted {
             resets: call.sent,
             is_size_known: false,
             is_quick: false,
+            fastest_reply: FastestReply::default(),
             last_sent: now,
             usual_fall: 1.0,
             taken: 0.0,
@@ -312,7 +317,10 @@ impl Counted {
             Refill::Whole { period, .. } => period.max(reset),
             _ => SHORTEST_WINDOW.max(reset),
         };
-        let (mut resets, mut fall) = (call.sent + reset, 1.0);
+        // The reset is counted from when the upstream saw the call, which for all that is known was as it replied.
+        let late = self.fastest_reply.record(call.sent, call.left, now).within(period);
+        let seen = if self.number == 0 { now.min(call.left + SHORTEST_WINDOW) } else { call.sent + late };
+        let (mut resets, mut fall) = (seen + reset, 1.0);
         if call.sent < self.resets && allowance.reset.is_some() {
             // What has not been falling by one for each call is being refilled meanwhile.
             fall = ((self.allowance.remaining - remaining) / (call.number - self.number) as f64)

@@ -18,6 +18,7 @@ mod demand;
 mod estimates;
 mod holds;
 mod lane;
+mod lateness;
 mod named_waits;
 mod obstacle;
 mod pool;
@@ -293,9 +294,10 @@ impl Admission {
         &mut self,
         Grant { lane, ticket, charges, .. }: &Grant,
         allowances: &[Allowance],
+        left: Instant,
         now: Instant,
     ) {
-        self.lanes[*lane].scopes.announce(ticket, &charges.draws, &charges.marks, allowances, now);
+        self.lanes[*lane].scopes.announce(ticket, &charges.draws, &charges.marks, allowances, left, now);
     }
 
     /// Frees a call's slot once its reply has ended, and puts what it really cost in place of the estimate.

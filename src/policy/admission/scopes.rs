@@ -191,10 +191,11 @@ impl Scopes {
         draws: &Draws,
         marks: &[Mark],
         allowances: &[Allowance],
+        left: Instant,
         now: Instant,
     ) {
         if let Some((draw, usage)) = draws.own.zip(ticket.scope.and_then(|scope| self.usage.get(&scope.id))) {
-            self.announcements.record(ticket, allowances, marks, [&draw.sample.usage, usage], now);
+            self.announcements.record(ticket, allowances, marks, [&draw.sample.usage, usage], left, now);
         }
     }
 

@@ -204,7 +204,7 @@ fn a_flood_of_scopes_fills_bounded_tables() {
     let allowance = Allowance::window(0, 0.0, None, Some(seconds(5.0)));
     for id in 1..=3 * MOST_SCOPES as u64 {
         let grant = grant(&mut host, &ticket(guessed(id), id << 20, now), now).unwrap();
-        host.announce(&grant, &[allowance], now);
+        host.announce(&grant, &[allowance], now, now);
         end(&mut host, &grant, throttled(None), now);
     }
     let scopes = &host.lanes[0].scopes;
