@@ -203,10 +203,7 @@ impl Queue {
         if body != before.body && body.len() as u64 > target.route.policy.delivery.max_body {
             return Err(ActionError::TooLarge);
         }
-        let mut after = StoredRequest {
-            is_body_secret: before.is_body_secret,
-            ..StoredRequest::new(&call, body, &target.route.secrets)
-        };
+        let mut after = StoredRequest::new(&call, body, &target.route.secrets);
         after
             .credentials
             .extend(before.credentials.iter().filter(|name| !after.hides(name)).cloned().collect::<Vec<_>>());

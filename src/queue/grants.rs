@@ -23,7 +23,7 @@ pub struct GrantLock<'a> {
 impl Queue {
     /// Needs no lock, and so works in a store that cannot be written.
     pub async fn read_grant<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&self.sealer.open(name, &self.store.grant(name).await.ok()??)?).ok()
+        serde_json::from_slice(&self.sealer.open(name, self.store.grant(name).await.ok()??)?).ok()
     }
 
     pub async fn lock_grant(&self, name: String) -> Result<GrantLock<'_>, StoreError> {
@@ -40,7 +40,7 @@ impl Queue {
 
 impl GrantLock<'_> {
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(&self.queue.sealer.open(&self.name, &self.sealed)?).ok()
+        serde_json::from_slice(&self.queue.sealer.open(&self.name, &*self.sealed)?).ok()
     }
 
     /// Returns once `grant` is stored, however long the store is away: it may be the only copy.

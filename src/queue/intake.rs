@@ -1,6 +1,5 @@
 //! Takes a request into the queue.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -22,7 +21,6 @@ use crate::engine::{Attempt, History, Target};
 use crate::net::origin::Origin;
 use crate::net::query;
 use crate::policy::credentials::{CredentialKind, credential_kind};
-use crate::policy::embedded::may_hold_credential;
 use crate::text::digest::Digest;
 
 /// How long a request may wait for its turn to be stored.
@@ -86,7 +84,8 @@ impl Queue {
             Duration::ZERO
         };
         // Moved, so that a body is not held beside its encrypted copy while that waits for the store.
-        let request = { request }.seal(&self.sealer, &item.id);
+        let (sealer, id) = (self.sealer.clone(), item.id.clone());
+        let request = call.inspect(move |_| request.seal(&sealer, &id)).await;
         let item = item.queued(now + millis(delay));
         let new = NewItem { item, has_place: turn.is_some(), claimant, request, attempts };
         let item = admitted(self.store.accept(new, self.max_size).await?)?;
@@ -132,13 +131,7 @@ impl Queue {
         let room = tokio::time::timeout(INTAKE_PATIENCE, self.intake.acquire_many(size)).await;
         let room = room.ok().and_then(Result::ok).ok_or(StoreError::Busy)?;
         let body = call.payload.upload().0.collect().await.map_err(StoreError::unavailable)?.to_bytes();
-        let (request, secrets) =
-            (StoredRequest::new(call, body, &target.route.secrets), Arc::clone(&target.route.secrets));
-        let search = move |call: &Call| {
-            let body = call.payload.in_memory().map(Into::into);
-            may_hold_credential(&call.headers, body, |name| secrets.names_credential(name), &[])
-        };
-        Ok((room, StoredRequest { is_body_secret: request.call.inspect(search).await, ..request }))
+        Ok((room, StoredRequest::new(call, body, &target.route.secrets)))
     }
 
     fn claimant(&self, target: &Target, call: &Call, key: &[u8], request: &StoredRequest) -> Claimant {

@@ -17,8 +17,6 @@ use crate::net::query::parameters;
 use crate::policy::credentials::looks_like_credential;
 use crate::text::body::BodyCopy;
 
-const LARGEST_ENCLOSED_BODY: usize = 512 << 10;
-
 /// Names and values. Each byte of a value is one character, so that any header fits in JSON.
 type Fields = Vec<(String, String)>;
 
@@ -47,19 +45,19 @@ fn headers_of(fields: &Fields) -> Option<HeaderMap> {
     fields.iter().map(|(name, text)| Some((name.parse::<HeaderName>().ok()?, value(text)?))).collect()
 }
 
-/// The encrypted part of a request.
+/// All of a request but its path and its body.
 #[derive(Serialize, Deserialize)]
 struct Envelope {
     query: Option<String>,
     headers: Fields,
     /// Kept here because the upstream's list may be gone by the time that the item is shown.
     credentials: Vec<String>,
-    /// In Base64, for a body that is not stored in the clear.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    body: Option<String>,
-    /// The body is encrypted in its own place, since Base64 would multiply the memory that a large one takes.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    /// The body is encrypted in its own column. Rows from formats 1 and 3 have it there in the clear, or else in `body`,
+    /// in Base64.
+    #[serde(default)]
     is_body_apart: bool,
+    #[serde(default, skip_serializing)]
+    body: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     signing_secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -76,8 +74,6 @@ pub struct StoredRequest {
     pub body: Bytes,
     /// The names, in lower case, of its headers and parameters that were credentials when it was stored.
     pub credentials: Vec<String>,
-    /// The body quotes a reply or may hold a credential, and so is encrypted.
-    pub is_body_secret: bool,
 }
 
 impl StoredRequest {
@@ -96,7 +92,7 @@ impl StoredRequest {
         }
         let carried = secrets.credentials.iter().filter(|field| call.values(field).next().is_some());
         let credentials = carried.map(|field| field.name().to_ascii_lowercase()).collect();
-        Self { call, body, credentials, is_body_secret: false }
+        Self { call, body, credentials }
     }
 
     /// The path as it was sent, which may be empty.
@@ -105,24 +101,19 @@ impl StoredRequest {
     }
 
     pub fn seal(&self, sealer: &Sealer, id: &str) -> SealedRequest {
-        let is_body_apart = self.is_body_secret && self.body.len() > LARGEST_ENCLOSED_BODY;
         let envelope = Envelope {
             query: self.call.target.split_once('?').map(|(_, query)| query.to_owned()),
             headers: fields_of(&self.call.headers),
             credentials: self.credentials.clone(),
             signing_secrets: self.call.signing_secrets.iter().map(SigningSecret::encode).collect(),
             origin: self.call.origin.as_ref().map(Origin::to_string),
-            body: (self.is_body_secret && !is_body_apart).then(|| BASE64_STANDARD.encode(&self.body)),
-            is_body_apart,
+            is_body_apart: true,
+            body: None,
             costs: self.call.costs.clone(),
             tenant: self.call.tenant.clone(),
         };
         let envelope = sealer.seal(id, serde_json::to_vec(&envelope).unwrap_or_default());
-        let body = match self.is_body_secret {
-            true if is_body_apart => sealer.seal(id, self.body.to_vec()).into(),
-            true => Bytes::new(),
-            false => self.body.clone(),
-        };
+        let body = sealer.seal(id, self.body.to_vec()).into();
         SealedRequest { path: self.path().to_owned(), envelope, body }
     }
 
@@ -137,12 +128,11 @@ impl StoredRequest {
             costs,
             origin,
             tenant,
-        } = serde_json::from_slice(&sealer.open(id, &sealed.envelope)?).ok()?;
-        let is_body_secret = body.is_some() || is_body_apart;
+        } = serde_json::from_slice(&sealer.open(id, sealed.envelope)?).ok()?;
         let body = match body {
             Some(text) => BASE64_STANDARD.decode(text).ok()?.into(),
             // It is empty if only the head was read.
-            None if is_body_apart && !sealed.body.is_empty() => sealer.open(id, &sealed.body)?.into(),
+            None if is_body_apart && !sealed.body.is_empty() => sealer.open(id, sealed.body)?.into(),
             None => sealed.body,
         };
         let call = Call {
@@ -160,7 +150,7 @@ impl StoredRequest {
             is_queued: true,
             ..Call::default()
         };
-        Some(Self { call, body, credentials, is_body_secret })
+        Some(Self { call, body, credentials })
     }
 
     pub fn lists(&self, name: &str) -> bool {

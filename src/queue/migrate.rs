@@ -23,7 +23,7 @@ impl Queue {
             self.store.set_hold(hold, true).await?;
         }
         for (name, sealed) in source.export_grants().await? {
-            let resealed = sealer.open(&name, &sealed).map(|plain| self.sealer.seal(&name, plain));
+            let resealed = sealer.open(&name, &*sealed).map(|plain| self.sealer.seal(&name, plain));
             self.store.import_grant(&name, &resealed.unwrap_or_default()).await?;
         }
         let mut last = (String::new(), String::new());
@@ -57,7 +57,7 @@ impl Queue {
                 *sealed = request.seal(&self.sealer, id);
             }
         }
-        if let Some(plain) = record.contents.reply.as_ref().and_then(|sealed| old.open(id, sealed)) {
+        if let Some(plain) = record.contents.reply.as_deref().and_then(|sealed| old.open(id, sealed)) {
             record.contents.reply = Some(self.sealer.seal(id, plain));
         }
         if record.item.status == Status::Sending {

@@ -125,6 +125,6 @@ fn compose(
         changed_at: now,
         ..about
     };
-    let request = StoredRequest { call, body, credentials: Vec::new(), is_body_secret: true };
+    let request = StoredRequest { call, body, credentials: Vec::new() };
     Some((request.seal(sealer, &item.id), item))
 }

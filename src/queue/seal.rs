@@ -39,13 +39,13 @@ impl Sealer {
         sealed.map(|()| bytes).unwrap_or_default()
     }
 
-    pub fn open(&self, id: &str, sealed: &[u8]) -> Option<Vec<u8>> {
-        let (text, nonce) = sealed.split_last_chunk()?;
-        let mut text = text.to_vec();
+    pub fn open(&self, id: &str, sealed: impl Into<Vec<u8>>) -> Option<Vec<u8>> {
+        let mut bytes = sealed.into();
+        let (text, nonce) = bytes.split_last_chunk_mut()?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
-        let length = self.key_of(id)?.open_in_place(nonce, Aad::empty(), &mut text).ok()?.len();
-        text.truncate(length);
-        Some(text)
+        let length = self.key_of(id)?.open_in_place(nonce, Aad::empty(), text).ok()?.len();
+        bytes.truncate(length);
+        Some(bytes)
     }
 
     /// A key for each item, so that random nonces cannot collide and no item's secrets fit another's row.

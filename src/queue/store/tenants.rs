@@ -34,7 +34,7 @@ impl TenantRow {
     pub(super) fn read(row: &mut Row, sealer: &Sealer) -> Result<Self> {
         let (upstream, id): (String, String) = (row.take()?, row.take()?);
         let open =
-            |sealed: Vec<u8>| serde_json::from_slice(&sealer.open(&seal_name(&upstream, &id), &sealed)?).ok();
+            |sealed: Vec<u8>| serde_json::from_slice(&sealer.open(&seal_name(&upstream, &id), sealed)?).ok();
         let lost = || TenantFields { origin: Some("unreadable".to_owned()), ..TenantFields::default() };
         Ok(Self {
             version: row.take().unwrap_or(0),

@@ -131,12 +131,14 @@ async fn a_callers_credentials_do_not_follow_an_upstream_to_another_origin() {
 }
 
 #[tokio::test]
-async fn a_body_that_holds_a_credential_is_encrypted_too() {
+async fn an_encrypted_body_is_sent_recognised_and_found() {
     for padding in [0, MIB] {
         let mock = Mock::script([status(201)]);
         let proxy = Setup::to(&mock.url, "").config("[queue]").start().await;
-        let body =
-            format!(r#"{{"api_key": "in-the-body", "ref": "findable", "more": "{}"}}"#, "a".repeat(padding));
+        let body = format!(
+            r#"{{"url": "https://ann:in-the-body@db.test", "ref": "findable", "more": "{}"}}"#,
+            "a".repeat(padding)
+        );
         let send = || proxy.enqueue("/up/x").header("retryd-key", "k").body(body.clone());
 
         let id = send().await.id();

@@ -31,19 +31,21 @@ fn overwrite(store: &Path, change: fn(&mut Vec<u8>)) {
 }
 
 #[tokio::test]
-async fn headers_queries_and_replies_are_encrypted_in_private_files() {
+async fn requests_and_replies_are_encrypted_in_private_files() {
     let mock = Mock::script([Reply::reset(), status(400).header("x-a", "MARK").body("MARK")]);
     let proxy =
         setup(&mock.url, "headers.X-Set = 'MARK'\nquery.set = 'MARK'\nsafe_to_repeat = true").start().await;
     let request = proxy.enqueue("/up/x?any=MARK").header("x-any", "MARK").header("authorization", "MARK");
-    let id = request.body("in the clear").await.id();
+    let id = request.body("MARK").await.id();
     proxy.settled(&id).await;
-    let edit = proxy.admin("PATCH", &format!("/api/deliveries/{id}")).body(r#"{"path":"/y?other=MARK"}"#);
+    let edit = proxy
+        .admin("PATCH", &format!("/api/deliveries/{id}"))
+        .body(r#"{"path":"/in-the-clear?other=MARK","body":"MARK 2"}"#);
     assert_eq!(edit.await.status, 200);
 
     let text = String::from_utf8_lossy(&contents(&proxy.path(STORE))).into_owned();
 
-    assert!(text.contains("in the clear") && !text.contains("MARK"));
+    assert!(text.contains("in-the-clear") && !text.contains("MARK"));
     for name in [STORE, "retryd.db-wal", "retryd.db.key"] {
         assert_eq!(fs::metadata(proxy.path(name)).unwrap().permissions().mode() & 0o077, 0, "{name}");
     }
