@@ -125,6 +125,34 @@ async fn a_wait_outlasts_its_upstreams_removal_from_a_shared_host() {
     assert_eq!((proxy.get("/name0/").await.status, mock.hits()), (429, 1));
 }
 
+async fn search_all(proxy: &Proxy, text: &str, limit: usize) -> Vec<serde_json::Value> {
+    let (mut found, mut cursor) = (Vec::new(), Some(String::new()));
+    while let Some(from) = cursor {
+        let page = proxy.api("GET", &format!("/deliveries?q={text}&limit={limit}{from}")).await;
+        let ids = column(&page["items"], "id").as_array().unwrap().clone();
+        assert!(ids.len() <= limit);
+        found.extend(ids);
+        cursor = page["next"].as_str().map(|next| format!("&cursor={next}"));
+    }
+    found
+}
+
+#[tokio::test]
+async fn a_search_pages_in_order_though_its_threads_stop_at_different_places() {
+    let proxy = Proxy::queueing("http://127.0.0.1:9", "").await;
+    proxy.api("POST", "/upstreams/up/pause").await;
+    let mut wanted = Vec::new();
+    for number in 0..90 {
+        let id = proxy.enqueue("/up/a").body(if number % 3 == 0 { "other" } else { "wanted" }).await.id();
+        wanted.extend((number % 3 != 0).then_some(id));
+    }
+    wanted.sort_by(|one, other| other.cmp(one));
+
+    for limit in [1, 2, 7, 30, 59, 60, 100] {
+        assert_eq!(search_all(&proxy, "wanted", limit).await, wanted, "{limit} to a page");
+    }
+}
+
 #[tokio::test]
 async fn a_search_gives_exact_names_first_and_each_delivery_once() {
     let proxy = Proxy::queueing("http://127.0.0.1:9", "").await;
@@ -145,13 +173,7 @@ async fn a_search_gives_exact_names_first_and_each_delivery_once() {
     for (text, limit, expected) in
         [("may", 1, &ids[..4]), ("may", 3, &ids[..4]), ("may", 50, &ids[..4]), (&ids[1], 1, &ids[1..2])]
     {
-        let (mut found, mut cursor) = (Vec::new(), Some(String::new()));
-        while let Some(from) = cursor {
-            let page = proxy.api("GET", &format!("/deliveries?q={text}&limit={limit}{from}")).await;
-            found.extend(column(&page["items"], "id").as_array().unwrap().clone());
-            cursor = page["next"].as_str().map(|next| format!("&cursor={next}"));
-        }
-        assert_eq!(found, expected, "{text}, {limit} to a page");
+        assert_eq!(search_all(&proxy, text, limit).await, expected, "{text}, {limit} to a page");
     }
     assert_eq!(proxy.api("GET", "/deliveries?q=may&status=delivered").await["items"][0].as_object(), None);
 }

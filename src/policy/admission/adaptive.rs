@@ -24,6 +24,8 @@ const PLATEAUS: std::ops::RangeInclusive<f64> = 1.0..=16.0;
 /// The fastest rise in one window, and the room for retries while a limit can be neither enforced nor confirmed. It
 /// is about what they need when 40% of calls fail, where the budget ends them anyway.
 const HEADROOM: f64 = 0.6;
+/// Calls a second. A rate below one call in the shortest window is slow, and rests on few calls.
+const SLOW_RATE: f64 = 1.0 / SHORTEST_WINDOW.as_secs_f64();
 
 /// How things stood as a call left.
 #[derive(Clone, Copy, Debug)]
@@ -197,8 +199,8 @@ impl AdaptiveLimit {
     /// must hold the backlog, which would bring the next pause before a better one could be measured.
     pub fn record_pause(&mut self, sample: &CallSample) {
         if let Some(learned) = &mut self.learned {
-            // What got through before one run of refusals is only what was sent, and a slow rate rests on few calls.
-            learned.has_met_pause |= self.has_relented && learned.floor >= FLOOR;
+            // What got through before one run of refusals is only what was sent.
+            learned.has_met_pause |= self.has_relented && learned.floor >= SLOW_RATE * FLOOR;
             learned.provisional.take_if(|_| sample.given.is_some());
         }
     }
@@ -218,12 +220,13 @@ impl AdaptiveLimit {
             && !refusal.began_pause
             && self.has_relented
             && suspicion.shows_futile_retries();
-        let slowest = if may_be_slow { LONGEST_WINDOW } else { SHORTEST_WINDOW }.as_secs_f64().recip();
+        let slowest = if may_be_slow { LONGEST_WINDOW.as_secs_f64().recip() } else { SLOW_RATE };
+        let goodput = usage.goodput();
         // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
-        if usage.goodput() < slowest * FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
+        if goodput < slowest * FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
             return self.suspicion = Some(suspicion);
         }
-        let goodput = usage.goodput().max(slowest);
+        let goodput = goodput.max(slowest);
         let rate = || LearnedLimit::rate(goodput, refusal.took, now);
         self.learned = Some(if refusal.began_pause {
             rate()
@@ -277,7 +280,7 @@ impl LearnedLimit {
     }
 
     fn become_rate(&mut self, usage: &Usage, now: Instant) {
-        *self = Self::rate(usage.goodput().max(1.0), self.lag, now);
+        *self = Self::rate(usage.goodput().max(SLOW_RATE), self.lag, now);
     }
 
     /// Long enough for some calls, and for their refusals to come back.

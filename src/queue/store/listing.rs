@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use futures_util::future::try_join_all;
+
 use super::browse::{contents, explain};
 use super::database::Param;
 use super::transaction::Transaction;
@@ -98,10 +100,43 @@ pub enum Direction {
     OldestFirst,
 }
 
+impl Direction {
+    fn step(self) -> i64 {
+        if self == Self::NewestFirst { -1 } else { 1 }
+    }
+
+    /// Grows along a listing.
+    fn rank(self, number: i64) -> i64 {
+        number.saturating_mul(self.step())
+    }
+}
+
+/// The deliveries whose numbers leave the remainder `index` when divided by `count`.
+#[derive(Clone, Copy)]
+struct Shard {
+    index: usize,
+    count: usize,
+}
+
 pub struct ListPage {
     /// Each with why it matched, if the filter has a text.
     pub items: Vec<(Item, Option<Match>)>,
     pub next: Option<i64>,
+}
+
+impl ListPage {
+    /// It ends where the shard that got least far did.
+    fn of_shards(pages: Vec<Self>, direction: Direction, limit: usize) -> Self {
+        let mut next = pages.iter().filter_map(|page| page.next).min_by_key(|next| direction.rank(*next));
+        let mut items: Vec<_> = pages.into_iter().flat_map(|page| page.items).collect();
+        items.retain(|(item, _)| next.is_none_or(|next| direction.rank(item.number) <= direction.rank(next)));
+        items.sort_by_key(|(item, _)| direction.rank(item.number));
+        if items.len() > limit {
+            items.truncate(limit);
+            next = items.last().map(|(item, _)| item.number);
+        }
+        Self { items, next }
+    }
 }
 
 impl Store {
@@ -113,27 +148,34 @@ impl Store {
         cursor: Option<i64>,
         limit: usize,
     ) -> Result<ListPage> {
-        self.runner.read(move |transaction| list(transaction, &filter, direction, cursor, limit)).await
+        // A search is bound by the CPU, so it takes every reader but one.
+        let count = if filter.text.is_some() { self.runner.readers().max(2) - 1 } else { 1 };
+        let pages = (0..count).map(|index| {
+            let (filter, shard) = (filter.clone(), Shard { index, count });
+            self.runner.read(move |transaction| list(transaction, &filter, shard, direction, cursor, limit))
+        });
+        Ok(ListPage::of_shards(try_join_all(pages).await?, direction, limit))
     }
 }
 
 fn list(
     transaction: &mut Transaction<'_>,
     filter: &Filter,
+    Shard { index, count }: Shard,
     direction: Direction,
     cursor: Option<i64>,
     limit: usize,
 ) -> Result<ListPage> {
     let first_at = |time| Item::first_number_at(millis_at(time));
     let (above, below) = (filter.since.map_or(0, first_at) - 1, filter.until.map_or(i64::MAX, first_at));
-    let (above, below, sorting, step) = match direction {
-        Direction::NewestFirst => (above, below.min(cursor.unwrap_or(below)), "DESC", -1),
-        Direction::OldestFirst => (above.max(cursor.unwrap_or(above)), below, "ASC", 1),
+    let (above, below, sorting) = match direction {
+        Direction::NewestFirst => (above, below.min(cursor.unwrap_or(below)), "DESC"),
+        Direction::OldestFirst => (above.max(cursor.unwrap_or(above)), below, "ASC"),
     };
     // Only what one index covers goes into the query. The rest is tested here, over a bounded stretch.
     let (indexed, has_status) = filter.indexed();
     let is_exact = filter.conditions() == indexed.len() && (has_status || filter.status().is_none());
-    let stretch = if is_exact { limit + 1 } else { SEARCHED_ITEMS.max(limit + 1) };
+    let stretch = if is_exact { limit + 1 } else { (SEARCHED_ITEMS / count).max(limit + 1) };
     let statuses = match filter.status() {
         _ if !has_status => vec![None],
         None if !indexed.is_empty() => Status::ALL.iter().copied().map(Some).collect(),
@@ -144,6 +186,7 @@ fn list(
     values.splice(..0, [above.into(), below.into()]);
     // The index of keys is not in order of numbers. With a sum, no planner walks through all numbers to save the sort.
     let number = if filter.key.is_some() { "number + 0" } else { "number" };
+    let shard = if count > 1 { format!(" AND number % {count} = {index}") } else { String::new() };
     let mut candidates = Vec::new();
     for status in statuses {
         let given = (3..).zip(&columns).map(|(index, column)| (*column, format!("${index}")));
@@ -156,20 +199,21 @@ fn list(
         });
         let equal: String = equal.iter().map(|(column, value)| format!(" AND {column} = {value}")).collect();
         let tail = format!(
-            "WHERE {number} > $1 AND {number} < $2{equal} ORDER BY {}{number} {sorting} LIMIT {stretch}",
+            "WHERE {number} > $1 AND {number} < $2{equal}{shard} ORDER BY {}{number} {sorting} LIMIT {stretch}",
             first.unwrap_or_default()
         );
         candidates.extend(transaction.items(&tail, &values)?);
     }
-    candidates.sort_by_key(|item| item.number.saturating_mul(step));
+    candidates.sort_by_key(|item| direction.rank(item.number));
     candidates.truncate(stretch);
 
     let mut page = ListPage { items: Vec::new(), next: candidates.get(stretch - 1).map(|last| last.number) };
     candidates.retain(|item| filter.admits(item));
     let (mut search, mut fetched) = (filter.text.as_deref().map(Search::new), BTreeMap::new());
-    for (index, item) in candidates.iter().enumerate() {
-        if page.items.len() == limit || search.as_ref().is_some_and(|search| search.effort > SEARCHED_BYTES) {
-            page.next = Some(item.number.saturating_sub(step));
+    for (place, item) in candidates.iter().enumerate() {
+        let is_spent = search.as_ref().is_some_and(|search| search.effort > SEARCHED_BYTES / count);
+        if page.items.len() == limit || is_spent {
+            page.next = Some(item.number.saturating_sub(direction.step()));
             break;
         }
         let Some(search) = &mut search else {
@@ -177,7 +221,7 @@ fn list(
             continue;
         };
         if is_fetched_with_others(item) && !fetched.contains_key(&item.number) {
-            fetched = fetch(transaction, &candidates[index..])?;
+            fetched = fetch(transaction, &candidates[place..])?;
         }
         let sealed = fetched
             .remove(&item.number)

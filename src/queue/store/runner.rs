@@ -70,6 +70,7 @@ pub enum Runner {
 /// Threads that take jobs from one channel, until they are closed.
 pub struct Threads {
     jobs: ArcSwapOption<mpsc::Sender<Box<dyn Job>>>,
+    count: usize,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -106,6 +107,13 @@ impl Runner {
         Self::Inline(
             Mutex::new(Connection { database, clock, sealer, writing: true, failing: Arc::default() }).into(),
         )
+    }
+
+    pub fn readers(&self) -> usize {
+        match self {
+            Self::Threads { reads, .. } => reads.count,
+            Self::Inline(_) => 1,
+        }
     }
 
     pub async fn write<T: Send + 'static>(
@@ -216,7 +224,7 @@ fn spawn(
             }
         })?);
     }
-    Ok(Threads { jobs: ArcSwapOption::from_pointee(sender), threads: threads.into() })
+    Ok(Threads { jobs: ArcSwapOption::from_pointee(sender), count: threads.len(), threads: threads.into() })
 }
 
 pub struct Connection {

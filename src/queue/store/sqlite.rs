@@ -23,7 +23,8 @@ use crate::queue::seal::Sealer;
 
 /// "rtry"
 const APPLICATION_ID: i64 = 0x7274_7279;
-const READERS: usize = 2;
+/// A search takes two.
+const READERS: usize = 3;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 /// Checking a larger file would hold up the start for seconds. Damage in one shows when it is reached.
 const LARGEST_CHECKED: u64 = 256 << 20;
