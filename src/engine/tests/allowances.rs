@@ -27,26 +27,29 @@ fn an_announced_window_is_used_to_the_full_and_hardly_ever_exceeded() {
 }
 
 #[test]
-fn an_exact_reset_is_counted_from_when_the_upstream_saw_the_call() {
+fn no_call_arrives_just_before_an_exact_reset() {
     const EXACT: &str =
         "allowances = [{ remaining = 'left', limit = 'limit', reset = 'reset', format = 'seconds' }]";
-    for (limit, most_delay) in [(1.0, 0.03), (5.0, 0.03), (20.0, 0.06)] {
+    // The way to the upstream varies by `jitter`, and it reads its clock after `work`.
+    for (limit, jitter, work) in [(1.0, 0.03, 0.0), (5.0, 0.03, 0.0), (20.0, 0.04, 0.0), (3.0, 0.0, 0.04)] {
         simulate(async move {
             let (mut ends, mut used, mut count) = (0.0, 0.0, 0.0_f64);
             let world = World::new(EXACT, 1, move |hit| {
                 count += 1.0;
-                let delay = 0.02 + (count * 0.618).fract() * most_delay;
+                let delay = 0.02 + (count * 0.618).fract() * jitter;
                 let seen = hit.at + delay;
                 (ends, used) = if seen >= ends { (seen + 1.0, 1.0) } else { (ends, used + 1.0) };
-                let reply = status(if used > limit { 429 } else { 200 }).after(delay + 0.02);
+                let reply = status(if used > limit { 429 } else { 200 }).after(delay + work + 0.02);
                 let reply = reply.header("left", f64::max(limit - used, 0.0)).header("limit", limit);
-                reply.header("reset", format!("{:.4}", ends - seen))
+                reply.header("reset", format!("{:.4}", (ends - seen - work).max(0.0)))
             });
             let results = world.traffic(1.25 * limit, 40.0, |index| get(format!("/items/{index}"))).await;
             let (calls, last) = (world.hits().len(), results[results.len() - 1].at);
             // The limit lets the last one through after 49 s.
-            let is_frugal = calls <= results.len() + 5;
-            assert!(served(&results) == 1.0 && is_frugal && last < 55.0, "{limit}: {calls}, {last}");
+            assert!(
+                served(&results) == 1.0 && calls == results.len() && last < 55.0,
+                "{limit}: {calls}, {last}"
+            );
         });
     }
 }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use super::account::{Account, Rate};
 use super::demand::Reserve;
-use super::lateness::FastestReply;
 use super::obstacle::{DenialReason, Obstacle};
 use super::table::Table;
 use super::ticket::{Owner, Ticket};
@@ -14,6 +13,8 @@ use crate::policy::cost::{Cost, REQUESTS};
 use crate::policy::lease::Leases;
 use crate::text::digest::mix;
 
+/// A slow reply is mostly the upstream's own work, so at most this share of a period is put down to a late arrival.
+const MOST_JITTER: f64 = 0.1;
 /// Stands for a [`RateLimit::id`].
 const TENANT_RATE: u64 = 0;
 
@@ -45,7 +46,7 @@ pub struct ConfiguredRates {
     /// Each with its accounts.
     limits: Vec<(RateLimit, Table<Owned>)>,
     tenants: Table<Owned>,
-    fastest_reply: FastestReply,
+    fastest_reply: Option<Duration>,
 }
 
 impl ConfiguredRates {
@@ -129,8 +130,15 @@ impl ConfiguredRates {
 
     /// An upstream counts calls as they arrive, so one that may have arrived late counts for that much longer.
     pub fn record_reply(&mut self, turns: &[Turn], sent: Instant, left: Instant, now: Instant) {
-        let lateness = self.fastest_reply.record(sent, left, now);
-        self.amend(turns, |account, _| account.amend(sent, 0.0, lateness.within(account.rate.period), now));
+        let (connecting, replying) =
+            (left.saturating_duration_since(sent), now.saturating_duration_since(left));
+        // At first, even the fastest reply may have been late.
+        let slower = replying.saturating_sub(self.fastest_reply.unwrap_or_default());
+        self.fastest_reply = Some(self.fastest_reply.map_or(replying, |fastest| fastest.min(replying)));
+        self.amend(turns, |account, _| {
+            let period = account.rate.period;
+            account.amend(sent, 0.0, connecting.min(period) + slower.min(period.mul_f64(MOST_JITTER)), now);
+        });
     }
 
     /// `actual` gives what a call really cost, where that is known.

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::bucket::{Bucket, Refill};
 use super::demand::{Demand, Reserve};
-use super::lateness::FastestReply;
 use super::obstacle::{Basis, Obstacle};
 use super::{LONGEST_WINDOW, QUOTA_PERIOD, SHORTEST_WINDOW, fade};
 use crate::policy::allowance::{Allowance, LONGEST_HOLD};
@@ -16,6 +15,8 @@ use crate::policy::{GAIN, Priority, seconds};
 const RECHECK: Duration = Duration::from_secs(300);
 /// Such an allowance is taken to be a day's.
 const DAY: Duration = Duration::from_secs(86_400);
+/// The share of a window that is given up so as not to call before its reset. It covers the jitter of most networks.
+const MOST_LATE: f64 = 0.05;
 /// The share of a bucket that is left untouched in case the count is out. It is spared once, and costs no throughput.
 const MARGINS: std::ops::RangeInclusive<f64> = 0.01..=0.25;
 /// Within those bounds, it is this many times the largest recent error.
@@ -69,7 +70,6 @@ pub struct Counted {
     is_size_known: bool,
     /// The latest call that left something was answered quickly, so waiting for the next reply costs little.
     is_quick: bool,
-    fastest_reply: FastestReply,
     last_sent: Instant,
     /// By how much a window has lately fallen for each call: by 1 if it is fixed, and hardly at all if it slides.
     usual_fall: f64,
@@ -100,7 +100,6 @@ impl Counted {
             resets: call.sent,
             is_size_known: false,
             is_quick: false,
-            fastest_reply: FastestReply::default(),
             last_sent: now,
             usual_fall: 1.0,
             taken: 0.0,
@@ -317,10 +316,10 @@ impl Counted {
             Refill::Whole { period, .. } => period.max(reset),
             _ => SHORTEST_WINDOW.max(reset),
         };
-        // The reset is counted from when the upstream saw the call, which for all that is known was as it replied.
-        let late = self.fastest_reply.record(call.sent, call.left, now).within(period);
-        let seen = if self.number == 0 { now.min(call.left + SHORTEST_WINDOW) } else { call.sent + late };
-        let (mut resets, mut fall) = (seen + reset, 1.0);
+        // The upstream may have read its clock only as it replied. The first call is the likeliest to have been
+        // late, and allowing more for it costs only once.
+        let most_late = if self.number == 0 { SHORTEST_WINDOW } else { period.mul_f64(MOST_LATE) };
+        let (mut resets, mut fall) = (now.min(call.left + most_late) + reset, 1.0);
         if call.sent < self.resets && allowance.reset.is_some() {
             // What has not been falling by one for each call is being refilled meanwhile.
             fall = ((self.allowance.remaining - remaining) / (call.number - self.number) as f64)

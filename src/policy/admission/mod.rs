@@ -18,7 +18,6 @@ mod demand;
 mod estimates;
 mod holds;
 mod lane;
-mod lateness;
 mod named_waits;
 mod obstacle;
 mod pool;
