@@ -237,26 +237,41 @@ fn one_instance_can_spend_the_last_of_a_day_and_is_then_refused_at_once() {
     });
 }
 
+const PATIENT: &str =
+    "throttle.scope = 'tenant'\npriority = 'background'\nretry.max_wait = '5m'\ntimeouts.total = '10m'";
+
+/// It allows 150 calls in 5 s, and none within `spent`.
+fn announcing(spent: std::ops::Range<f64>) -> impl FnMut(&Hit) -> Answer {
+    let (mut current, mut used) = (0.0, 0.0);
+    move |hit| {
+        let position = hit.at / 5.0;
+        used = if position.floor() > current { 1.0 } else { used + 1.0 };
+        used += if spent.contains(&hit.at) { 150.0 } else { 0.0 };
+        current = position.floor();
+        let reset = ((1.0 - position.fract()) * 5.0).ceil();
+        let field = format!("\"default\";r={};t={reset}", f64::max(150.0 - used, 0.0));
+        status(if used > 150.0 { 429 } else { 200 }).header("ratelimit", field).after(0.05)
+    }
+}
+
 #[test]
 fn instances_share_an_announced_window() {
-    let settings =
-        "throttle.scope = 'tenant'\npriority = 'background'\nretry.max_wait = '5m'\ntimeouts.total = '10m'";
     for rates in [[72.0, 9.0, 9.0], [30.0; 3]] {
         simulate(async move {
-            let (mut current, mut used) = (0.0, 0.0);
-            let fleet = Fleet::start(3, settings, move |hit| {
-                let position = hit.at / 5.0;
-                used = if position.floor() > current { 1.0 } else { used + 1.0 };
-                current = position.floor();
-                let reset = ((1.0 - position.fract()) * 5.0).ceil();
-                let field = format!("\"default\";r={};t={reset}", f64::max(150.0 - used, 0.0));
-                status(if used > 150.0 { 429 } else { 200 }).header("ratelimit", field).after(0.05)
-            })
-            .await;
+            let fleet = Fleet::start(3, PATIENT, announcing(0.0..0.0)).await;
             let (ended, times) = (fleet.traffic(&rates, 30.0).await, fleet.times());
             // 2,700 calls need 18 windows.
             let (calls, last) = (times.len(), times[times.len() - 1]);
             assert!(served(&ended) > 0.99 && calls <= 2835 && last < 105.0, "{rates:?}: {calls}, {last}");
         });
     }
+}
+
+#[test]
+fn windows_that_others_have_spent_do_not_turn_a_backlog_away() {
+    simulate(async move {
+        let fleet = Fleet::start(3, PATIENT, announcing(35.0..65.0)).await;
+        let ended = fleet.traffic(&[72.0, 9.0, 9.0], 30.0).await;
+        assert!(served(&ended) > 0.99, "{}", served(&ended));
+    });
 }

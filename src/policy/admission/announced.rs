@@ -217,14 +217,20 @@ impl Announcements {
         all.filter(|Counted { allowance, .. }| allowance.unit == REQUESTS && allowance.reset.is_some())
     }
 
-    /// Whether a reply since then has shown one of those to be spent, and retryd's count of it can be trusted. That of
-    /// one instance in a fleet is only an estimate of its part.
+    /// Those of them that a reply since then has shown to be spent.
+    fn spent(&self, scope: Scope, since: Instant) -> impl Iterator<Item = &Counted> {
+        self.windows(scope).filter(move |window| window.allowance.remaining < 1.0 && window.heard >= since)
+    }
+
+    /// Whether one is spent, and retryd's count of it can be trusted.
     pub fn is_spent(&self, scope: Scope, since: Instant) -> bool {
-        let is_spent = |window: &Counted| {
-            window.allowance.remaining < 1.0 && window.heard >= since && window.bucket.size >= window.size
-        };
         self.of(scope).is_some_and(|known| known.short_share <= MOST_SHORT)
-            && self.windows(scope).any(is_spent)
+            && self.spent(scope, since).any(|window| window.bucket.size >= window.size)
+    }
+
+    /// Whether one is spent of which this instance gets only a part, which it has to estimate.
+    pub fn is_spent_by_fleet(&self, scope: Scope, since: Instant) -> bool {
+        self.spent(scope, since).any(|window| window.bucket.size < window.size)
     }
 
     /// The call has ended. `actual` gives what it really cost, where that is known.

@@ -316,9 +316,15 @@ impl Counted {
             Refill::Whole { period, .. } => period.max(reset),
             _ => SHORTEST_WINDOW.max(reset),
         };
-        // The upstream may have read its clock only as it replied. The first call is the likeliest to have been
-        // late, and allowing more for it costs only once.
-        let most_late = if self.number == 0 { SHORTEST_WINDOW } else { period.mul_f64(MOST_LATE) };
+        let shared = call.mark.filter(|mark| mark.is_shared);
+        // The upstream may have read its clock only as it replied.
+        let most_late = match shared {
+            // The first call is the likeliest to have been late, and allowing more for it costs only once.
+            _ if self.number == 0 => SHORTEST_WINDOW,
+            // With rounded resets this adds up from window to window, and instances that drift apart misjudge their parts.
+            Some(_) if reset.subsec_nanos() == 0 => Duration::ZERO,
+            _ => period.mul_f64(MOST_LATE),
+        };
         let (mut resets, mut fall) = (now.min(call.left + most_late) + reset, 1.0);
         if call.sent < self.resets && allowance.reset.is_some() {
             // What has not been falling by one for each call is being refilled meanwhile.
@@ -334,7 +340,6 @@ impl Counted {
         // Two replies say little, and a needless stop ends in a burst, which does empty a sliding window.
         let fall = if now < self.wary_until { fall } else { fall.min(self.usual_fall) }.max(0.0);
         // A lone instance counts on all of it, since a window that slides shows less than it goes on to give.
-        let shared = call.mark.filter(|mark| mark.is_shared);
         let error =
             shared.map_or(self.size, |mark| remaining - (mark.level + self.corrected - mark.corrected));
         let regained = (self.bucket.size + error).clamp(1.0, self.size);

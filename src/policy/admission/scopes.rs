@@ -260,8 +260,11 @@ impl Scopes {
                 throttle.budget.earn(ticket, self.all.in_flight, now);
                 settled.lifted = throttle.lift(sent, now);
             }
-            settled.changed |=
-                throttle.record_run(ticket, own.and_then(|own| own.pass), report, now) || settled.lifted;
+            let (pass, is_outrun) = (
+                own.and_then(|own| own.pass),
+                is_throttled && self.announcements.is_spent_by_fleet(scope, sent),
+            );
+            settled.changed |= throttle.record_run(ticket, pass, report, is_outrun, now) || settled.lifted;
         }
         settled
     }

@@ -197,11 +197,13 @@ impl Throttle {
     }
 
     /// Counts the call towards a run of refusals. True if those who wait may now get another answer.
+    /// `is_outrun` if other instances had spent its window, which says nothing of the next.
     pub fn record_run(
         &mut self,
         ticket: &Ticket,
         pass: Option<Pass>,
         report: CallReport,
+        is_outrun: bool,
         now: Instant,
     ) -> bool {
         let signal = match report {
@@ -213,7 +215,7 @@ impl Throttle {
                 Signal::Barred
             }
             // A wait that counts down to that time is short at the end, so this leaves it standing.
-            CallReport::Throttled { .. } => Signal::Failed,
+            CallReport::Throttled { .. } if !is_outrun => Signal::Failed,
             _ => Signal::Nothing,
         };
         let pass = pass.unwrap_or_else(|| self.breaker.admit(ticket, now));
