@@ -30,8 +30,8 @@ pub(super) fn check_size(root: &Node) -> Result<()> {
         resolved += own_routes * presets_routes * keys;
         if resolved > MOST_RESOLVED_ROUTES {
             return Err(own.error(format!(
-                "its {own_routes} routes × {presets_routes} of its preset × {keys} keys bring the configuration to \
-                 {resolved}, which is over {MOST_RESOLVED_ROUTES} routes. Use fewer routes or keys"
+                "its {own_routes} routes × {presets_routes} of its preset × {keys} keys, counting the default ones, bring \
+                 the configuration to {resolved}, which is over {MOST_RESOLVED_ROUTES} routes. Use fewer routes or keys"
             )));
         }
     }

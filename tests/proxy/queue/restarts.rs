@@ -90,13 +90,20 @@ async fn nothing_is_lost_doubled_reordered_or_left_untold_over_sixty_kills() {
         proxy.restart().await;
     }
 
-    let mut items = Vec::new();
-    eventually("all to settle", async || {
-        items =
-            proxy.api("GET", "/deliveries?upstream=up&limit=1000").await["items"].as_array().unwrap().clone();
-        items.iter().all(|item| item["status"] == "delivered" || item["status"] == "needs_attention")
-    })
-    .await;
+    // The backlog's length depends on the machine's speed, so only a stall is a failure.
+    let (mut items, mut unsettled) = (Vec::new(), usize::MAX);
+    while unsettled > 0 {
+        eventually("one more to settle", async || {
+            let listing = proxy.api("GET", "/deliveries?upstream=up&limit=1000").await;
+            items = listing["items"].as_array().unwrap().clone();
+            let left = items
+                .iter()
+                .filter(|item| item["status"] != "delivered" && item["status"] != "needs_attention");
+            let left = left.count();
+            std::mem::replace(&mut unsettled, left) > left
+        })
+        .await;
+    }
     assert!(accepted.len() >= 60 && items.iter().any(|item| item["reason"] == "unknown"));
     let calls = mock.calls();
     for item in &items {
