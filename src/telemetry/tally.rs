@@ -76,8 +76,8 @@ impl AddAssign for Tally {
         self.requests += other.requests;
         self.upstream_seconds += other.upstream_seconds;
         self.waited_seconds += other.waited_seconds;
-        for (count, more) in self.harmed.iter_mut().flatten().zip(other.harmed.into_iter().flatten()) {
-            *count = count.saturating_add(more);
+        for (count, more) in self.harmed.as_flattened_mut().iter_mut().zip(other.harmed.as_flattened()) {
+            *count = count.saturating_add(*more);
         }
     }
 }
