@@ -1,27 +1,23 @@
 //! Lists and searches deliveries. However many the store holds, one page touches a bounded number.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use futures_util::future::try_join_all;
 
 use super::browse::{contents, explain};
-use super::database::Param;
+use super::database::{Param, Row};
 use super::transaction::Transaction;
 use super::{Result, Store};
 use crate::policy::Named;
 use crate::policy::schedule::Reason;
 use crate::queue::hidden::Contents;
 use crate::queue::item::{Item, Order, Status, millis_at};
-use crate::queue::message::{SealedRequest, StoredRequest};
+use crate::queue::message::StoredRequest;
 use crate::queue::search::{Match, Search};
 
 /// How far one page of a search looks, in deliveries and in bytes.
 const SEARCHED_ITEMS: usize = 2000;
 const SEARCHED_BYTES: usize = 16 << 20;
-/// So many requests with bodies of up to this size are fetched at once, to save round trips to the database.
-const AT_ONCE: usize = 100;
-const SMALL: i64 = 32 << 10;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Filter {
@@ -79,6 +75,12 @@ impl Filter {
         texts + usize::from(self.reason.is_some()) + usize::from(self.last_status.is_some())
     }
 
+    /// Whether one index covers all of it.
+    fn is_exact(&self) -> bool {
+        let (indexed, has_status) = self.indexed();
+        self.conditions() == indexed.len() && (has_status || self.status().is_none())
+    }
+
     /// Everything but the text.
     fn admits(&self, item: &Item) -> bool {
         let is = |wanted: &Option<String>, own: Option<&str>| wanted.is_none() || wanted.as_deref() == own;
@@ -111,32 +113,10 @@ impl Direction {
     }
 }
 
-/// The deliveries whose numbers leave the remainder `index` when divided by `count`.
-#[derive(Clone, Copy)]
-struct Shard {
-    index: usize,
-    count: usize,
-}
-
 pub struct ListPage {
     /// Each with why it matched, if the filter has a text.
     pub items: Vec<(Item, Option<Match>)>,
     pub next: Option<i64>,
-}
-
-impl ListPage {
-    /// It ends where the shard that got least far did.
-    fn of_shards(pages: Vec<Self>, direction: Direction, limit: usize) -> Self {
-        let mut next = pages.iter().filter_map(|page| page.next).min_by_key(|next| direction.rank(*next));
-        let mut items: Vec<_> = pages.into_iter().flat_map(|page| page.items).collect();
-        items.retain(|(item, _)| next.is_none_or(|next| direction.rank(item.number) <= direction.rank(next)));
-        items.sort_by_key(|(item, _)| direction.rank(item.number));
-        if items.len() > limit {
-            items.truncate(limit);
-            next = items.last().map(|(item, _)| item.number);
-        }
-        Self { items, next }
-    }
 }
 
 impl Store {
@@ -148,46 +128,60 @@ impl Store {
         cursor: Option<i64>,
         limit: usize,
     ) -> Result<ListPage> {
+        // Only what one index covers goes into the query. The rest is tested afterwards, over a bounded stretch.
+        let stretch = if filter.is_exact() { limit + 1 } else { SEARCHED_ITEMS.max(limit + 1) };
+        let own = filter.clone();
+        let numbers = self
+            .runner
+            .read(move |transaction| candidates(transaction, &own, direction, cursor, stretch))
+            .await?;
         // A search is bound by the CPU, so it takes every reader but one.
-        let count = if filter.text.is_some() { self.runner.readers().max(2) - 1 } else { 1 };
-        let pages = (0..count).map(|index| {
-            let (filter, shard) = (filter.clone(), Shard { index, count });
-            self.runner.read(move |transaction| list(transaction, &filter, shard, direction, cursor, limit))
+        let readers = if filter.text.is_some() { self.runner.readers().max(2) - 1 } else { 1 };
+        let parts = numbers.chunks(stretch.div_ceil(readers)).map(|part| {
+            let (filter, part, bytes) = (filter.clone(), part.to_vec(), SEARCHED_BYTES / readers);
+            self.runner.read(move |transaction| examine(transaction, &filter, &part, direction, limit, bytes))
         });
-        Ok(ListPage::of_shards(try_join_all(pages).await?, direction, limit))
+        let mut page = ListPage { items: Vec::new(), next: numbers.get(stretch - 1).copied() };
+        for ListPage { items, next } in try_join_all(parts).await? {
+            page.items.extend(items);
+            if next.is_some() {
+                page.next = next;
+                break;
+            }
+        }
+        if page.items.len() > limit {
+            page.items.truncate(limit);
+            page.next = page.items.last().map(|(item, _)| item.number);
+        }
+        Ok(page)
     }
 }
 
-fn list(
+/// The next `most` numbers in the index that suits the filter.
+fn candidates(
     transaction: &mut Transaction<'_>,
     filter: &Filter,
-    Shard { index, count }: Shard,
     direction: Direction,
     cursor: Option<i64>,
-    limit: usize,
-) -> Result<ListPage> {
+    most: usize,
+) -> Result<Vec<i64>> {
     let first_at = |time| Item::first_number_at(millis_at(time));
     let (above, below) = (filter.since.map_or(0, first_at) - 1, filter.until.map_or(i64::MAX, first_at));
     let (above, below, sorting) = match direction {
         Direction::NewestFirst => (above, below.min(cursor.unwrap_or(below)), "DESC"),
         Direction::OldestFirst => (above.max(cursor.unwrap_or(above)), below, "ASC"),
     };
-    // Only what one index covers goes into the query. The rest is tested here, over a bounded stretch.
     let (indexed, has_status) = filter.indexed();
-    let is_exact = filter.conditions() == indexed.len() && (has_status || filter.status().is_none());
-    let stretch = if is_exact { limit + 1 } else { (SEARCHED_ITEMS / count).max(limit + 1) };
     let statuses = match filter.status() {
         _ if !has_status => vec![None],
-        None if !indexed.is_empty() => Status::ALL.iter().copied().map(Some).collect(),
+        None if filter.conditions() > 0 => Status::ALL.iter().copied().map(Some).collect(),
         status => vec![status],
     };
-
     let (columns, mut values): (Vec<_>, Vec<_>) = indexed.into_iter().unzip();
     values.splice(..0, [above.into(), below.into()]);
     // The index of keys is not in order of numbers. With a sum, no planner walks through all numbers to save the sort.
     let number = if filter.key.is_some() { "number + 0" } else { "number" };
-    let shard = if count > 1 { format!(" AND number % {count} = {index}") } else { String::new() };
-    let mut candidates = Vec::new();
+    let mut numbers = Vec::new();
     for status in statuses {
         let given = (3..).zip(&columns).map(|(index, column)| (*column, format!("${index}")));
         // Written out, since a partial index is chosen by the text of the query.
@@ -198,54 +192,63 @@ fn list(
             format!("{column} {sorting}, ")
         });
         let equal: String = equal.iter().map(|(column, value)| format!(" AND {column} = {value}")).collect();
-        let tail = format!(
-            "WHERE {number} > $1 AND {number} < $2{equal}{shard} ORDER BY {}{number} {sorting} LIMIT {stretch}",
+        let sql = format!(
+            "SELECT number FROM deliveries WHERE {number} > $1 AND {number} < $2{equal} \
+             ORDER BY {}{number} {sorting} LIMIT {most}",
             first.unwrap_or_default()
         );
-        candidates.extend(transaction.items(&tail, &values)?);
+        numbers.extend(transaction.database.rows(&sql, &values, Row::take::<i64>)?);
     }
-    candidates.sort_by_key(|item| direction.rank(item.number));
-    candidates.truncate(stretch);
+    numbers.sort_by_key(|number| direction.rank(*number));
+    // One whose status changed between two of the queries may be in both.
+    numbers.dedup();
+    numbers.truncate(most);
+    Ok(numbers)
+}
 
-    let mut page = ListPage { items: Vec::new(), next: candidates.get(stretch - 1).map(|last| last.number) };
-    candidates.retain(|item| filter.admits(item));
-    let (mut search, mut fetched) = (filter.text.as_deref().map(Search::new), BTreeMap::new());
-    for (place, item) in candidates.iter().enumerate() {
-        let is_spent = search.as_ref().is_some_and(|search| search.effort > SEARCHED_BYTES / count);
-        if page.items.len() == limit || is_spent {
+/// Those of the deliveries that pass the filter. `next` is set if it stopped at `limit`, or after searching `bytes`.
+fn examine(
+    transaction: &mut Transaction<'_>,
+    filter: &Filter,
+    numbers: &[i64],
+    direction: Direction,
+    limit: usize,
+    bytes: usize,
+) -> Result<ListPage> {
+    let mut search = filter.text.as_deref().map(Search::new);
+    // The system reads ahead only where a file is read forwards and densely. So the oldest come first, and the requests,
+    // which fill most of SQLite's file, before the items that lie among them.
+    let mut ascending = numbers.to_vec();
+    ascending.sort_unstable();
+    let wanted = if search.is_some() { &ascending[..] } else { &[] };
+    let mut fetched = transaction.small_requests(wanted, SEARCHED_BYTES / SEARCHED_ITEMS)?;
+    let mut items = transaction.items_by_number(&ascending)?;
+    items.retain(|item| filter.admits(item));
+    items.sort_by_key(|item| direction.rank(item.number));
+
+    let mut page = ListPage { items: Vec::new(), next: None };
+    for item in items {
+        if page.items.len() == limit || search.as_ref().is_some_and(|search| search.effort > bytes) {
             page.next = Some(item.number.saturating_sub(direction.step()));
             break;
         }
         let Some(search) = &mut search else {
-            page.items.push((item.clone(), None));
+            page.items.push((item, None));
             continue;
         };
-        if is_fetched_with_others(item) && !fetched.contains_key(&item.number) {
-            fetched = fetch(transaction, &candidates[place..])?;
-        }
-        let sealed = fetched
-            .remove(&item.number)
-            .map_or_else(|| transaction.request(item.number, item.edited), |sealed| Ok(Some(sealed)))?;
+        let sealed = match fetched.remove(&item.number).filter(|_| !item.edited) {
+            None => transaction.request(item.number, item.edited)?,
+            sealed => sealed,
+        };
         let request =
             sealed.and_then(|sealed| StoredRequest::open(sealed, transaction.sealer, &item.id, &item.method));
         search.effort += item.body_size as usize;
-        if search.may_find(item, request.as_ref()) {
-            let sealed = contents(transaction, &[item])?.pop().unwrap_or_default();
-            let Contents { request, hidden, .. } = Contents::open(item, sealed, transaction.sealer);
-            page.items.extend(
-                search.find(item, request.as_ref(), &hidden).map(|found| (item.clone(), Some(found))),
-            );
+        if search.may_find(&item, request.as_ref()) {
+            let sealed = contents(transaction, &[&item])?.pop().unwrap_or_default();
+            let Contents { request, hidden, .. } = Contents::open(&item, sealed, transaction.sealer);
+            page.items.extend(search.find(&item, request.as_ref(), &hidden).map(|found| (item, Some(found))));
         }
     }
     explain(transaction, page.items.iter_mut().map(|(item, _)| item))?;
     Ok(page)
-}
-
-fn is_fetched_with_others(item: &Item) -> bool {
-    !item.edited && item.body_size <= SMALL
-}
-
-fn fetch(transaction: &mut Transaction<'_>, items: &[Item]) -> Result<BTreeMap<i64, SealedRequest>> {
-    let numbers = items.iter().filter(|item| is_fetched_with_others(item)).map(|item| item.number);
-    transaction.requests(&numbers.take(AT_ONCE).collect::<Vec<_>>(), false)
 }

@@ -23,7 +23,6 @@ use crate::queue::seal::Sealer;
 
 /// "rtry"
 const APPLICATION_ID: i64 = 0x7274_7279;
-/// A search takes two.
 const READERS: usize = 3;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 /// Checking a larger file would hold up the start for seconds. Damage in one shows when it is reached.

@@ -93,6 +93,12 @@ impl<'a> Transaction<'a> {
         Ok(rows.iter_mut().map(|row| read_item(row, self.now)).collect())
     }
 
+    /// In no order.
+    pub fn items_by_number(&mut self, numbers: &[i64]) -> Result<Vec<Item>> {
+        let mut rows = self.database.query_each(&SELECT_ITEMS, numbers, "")?;
+        Ok(rows.iter_mut().map(|row| read_item(row, self.now)).collect())
+    }
+
     pub fn lock_items(&mut self, numbers: &[i64]) -> Result<()> {
         for row in &mut self.database.query_each(&SELECT_ITEMS, numbers, self.database.syntax().for_update)? {
             let item = read_item(row, self.now);
@@ -258,7 +264,18 @@ impl<'a> Transaction<'a> {
 
     /// By number. Those that are missing or damaged are left out.
     pub fn requests(&mut self, numbers: &[i64], edited: bool) -> Result<BTreeMap<i64, SealedRequest>> {
-        let sql = format!("SELECT number, path, envelope, body FROM {}", request_table(edited));
+        self.requests_in(request_table(edited), numbers)
+    }
+
+    /// As they were accepted, and only those that take up to `bytes`.
+    pub fn small_requests(&mut self, numbers: &[i64], bytes: usize) -> Result<BTreeMap<i64, SealedRequest>> {
+        let small =
+            format!("(SELECT * FROM requests WHERE length(envelope) + length(body) <= {bytes}) AS small");
+        self.requests_in(&small, numbers)
+    }
+
+    fn requests_in(&mut self, table: &str, numbers: &[i64]) -> Result<BTreeMap<i64, SealedRequest>> {
+        let sql = format!("SELECT number, path, envelope, body FROM {table}");
         let read = |row: &mut Row| Some((row.take().ok()?, SealedRequest::read(row).ok()?));
         Ok(self.database.query_each(&sql, numbers, "")?.iter_mut().filter_map(read).collect())
     }
