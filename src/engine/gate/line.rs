@@ -35,6 +35,7 @@ struct Waiter {
     blocker: Blocker,
     cause: WaitCause,
     until: Instant,
+    is_hold: bool,
     /// What has gone ahead of it, as a share of its own cost.
     overtaken: f64,
     answer: oneshot::Sender<Answer>,
@@ -258,6 +259,7 @@ impl Line {
                 blocker: wait.blocker,
                 cause: wait.cause,
                 until: wait.until,
+                is_hold: wait.is_hold,
                 overtaken: 0.0,
                 answer,
             },
@@ -277,7 +279,7 @@ impl Line {
         let Some(waiter) = self.waiters.get_mut(&place) else { return };
         self.deadlines.remove(&(std::mem::replace(&mut waiter.until, wait.until), place));
         self.deadlines.insert((wait.until, place));
-        waiter.cause = wait.cause;
+        (waiter.cause, waiter.is_hold) = (wait.cause, wait.is_hold);
         let (before, share) =
             (std::mem::replace(&mut waiter.blocker, wait.blocker), waiter.candidate.ticket.share);
         if before != wait.blocker {
@@ -344,9 +346,15 @@ impl Line {
     }
 
     fn await_change(&mut self, &Wait { blocker, obstacle, .. }: &Wait) {
-        let Some(queue) = self.queues.get_mut(&blocker) else { return };
-        queue.is_stopped = obstacle.spacing.is_none();
-        if let Some(at) = obstacle.look_again.filter(|at| queue.timer.is_none_or(|timer| *at < timer)) {
+        self.queues.entry(blocker).and_modify(|queue| queue.is_stopped = obstacle.spacing.is_none());
+        obstacle.look_again.into_iter().for_each(|at| self.set_timer(blocker, at));
+    }
+
+    /// The queue is served at that time, if not before.
+    pub fn set_timer(&mut self, blocker: Blocker, at: Instant) {
+        if let Some(queue) =
+            self.queues.get_mut(&blocker).filter(|queue| queue.timer.is_none_or(|timer| at < timer))
+        {
             if let Some(before) = queue.timer.replace(at) {
                 self.timers.remove(&(before, blocker));
             }
@@ -365,6 +373,13 @@ impl Line {
 
     pub fn first_overdue(&self, now: Instant) -> Option<WaiterId> {
         self.deadlines.first().filter(|(at, _)| *at <= now).map(|(_, place)| *place)
+    }
+
+    /// The requests that a guess holds, among the `most` whose waits end soonest.
+    pub fn ending_holds(&self, most: usize) -> impl Iterator<Item = (WaiterId, &Candidate)> {
+        let waiters =
+            self.deadlines.iter().take(most).filter_map(|(_, place)| self.waiters.get_key_value(place));
+        waiters.filter(|(_, waiter)| waiter.is_hold).map(|(place, waiter)| (*place, &waiter.candidate))
     }
 
     pub fn pop_due(&mut self, now: Instant) -> Option<Blocker> {

@@ -1,6 +1,6 @@
 //! Puts requests to [`Admission`], and keeps those that must wait in line. Runs under the gate's lock.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -13,8 +13,12 @@ use crate::policy::caution::Caution;
 use crate::policy::speed::Speeds;
 use crate::policy::{Priority, seconds};
 
-/// How many requests at each end of a queue are considered for a probe.
-const PROBE_CHOICES: usize = 32;
+/// How many requests at one end of the line are considered for a probe, or for making room.
+const CHOICES: usize = 32;
+/// A queue passes on so many to their next obstacle in one tick of the timer. Where two limits take turns to bind, the
+/// whole line would otherwise move from one to the other for each call.
+const MOST_PASSED_ON: usize = 16;
+const TICK: Duration = Duration::from_millis(1);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every request is granted")]
 pub enum Entrance {
@@ -75,10 +79,12 @@ impl State {
         if ticket.priority == Priority::Optional && !ticket.is_observed && own.health.sheds_optional(now) {
             return Entrance::Decided(Err(Denial::shed()));
         }
-        let is_full = self.line.waiting_in(lane) >= own.limits.waiting as usize;
+        let is_full = self.line.waiting_in(lane) >= own.limits.waiting as usize
+            && !(ticket.is_first_attempt() && self.end_a_hold(lane, ticket, now));
         if is_full {
             ticket.hold_until = ticket.asked;
         }
+        let own = &self.admission.lanes[lane];
         // Hashing the whole request is kept off the healthy path.
         let identify = |ticket: &mut Ticket| {
             if ticket.identity.fingerprint == 0 {
@@ -162,18 +168,23 @@ impl State {
 
     /// Lets through, or passes on to their next obstacle, those that `blocker` no longer holds.
     pub fn serve(&mut self, blocker: Blocker, now: Instant) {
-        let mut least_urgent = Priority::Optional;
+        let (mut least_urgent, mut passed_on) = (Priority::Optional, 0);
         while let Some((place, Candidate { ticket, .. })) = self.next_in(blocker, least_urgent) {
+            if passed_on == MOST_PASSED_ON {
+                return self.line.set_timer(blocker, now + TICK);
+            }
             let (share, priority) = (ticket.share, ticket.priority);
-            match self.ask(place, Some(blocker), now).is_some_and(|wait| wait.blocker == blocker) {
-                false => self.line.take_turn(blocker, share),
+            let next = self.ask(place, Some(blocker), now).map(|wait| wait.blocker);
+            if next != Some(blocker) {
+                passed_on += usize::from(next.is_some());
+                self.line.take_turn(blocker, share);
+            } else if priority != Priority::Interactive
+                && (blocker.limit.is_stated() || blocker.limit == Limit::Concurrency)
+            {
                 // One caller's background request must not keep another's interactive one from what is reserved.
-                true if priority != Priority::Interactive
-                    && (blocker.limit.is_stated() || blocker.limit == Limit::Concurrency) =>
-                {
-                    least_urgent = Priority::Interactive
-                }
-                true => return,
+                least_urgent = Priority::Interactive;
+            } else {
+                return;
             }
         }
     }
@@ -204,6 +215,16 @@ impl State {
         self.admission.changed.extend(self.line.blockers());
     }
 
+    /// Makes room for a new request by ending early the hold of one like it. If the new ones went instead, beside those
+    /// whose turn or time has come, calls would leave up to twice as fast as requests came.
+    fn end_a_hold(&mut self, lane: usize, newcomer: &Ticket, now: Instant) -> bool {
+        let kind =
+            |lane: usize, ticket: &Ticket| (lane, ticket.share, ticket.identity.tenant, ticket.priority);
+        let alike = |(_, held): &(_, &Candidate)| kind(held.lane, &held.ticket) == kind(lane, newcomer);
+        let place = self.line.ending_holds(CHOICES).find(alike).map(|(place, _)| place);
+        place.map(|place| self.evict(place, now)).is_some()
+    }
+
     /// It goes if nothing but a guess holds it.
     fn evict(&mut self, place: WaiterId, now: Instant) {
         let Some(Candidate { lane, ticket }) = self.line.candidate(place) else { return };
@@ -228,12 +249,7 @@ impl State {
         if !is_probe {
             return self.line.head(blocker, least_urgent);
         }
-        let ends = self
-            .line
-            .queue(blocker)
-            .rev()
-            .take(PROBE_CHOICES)
-            .chain(self.line.queue(blocker).take(PROBE_CHOICES));
+        let ends = self.line.queue(blocker).rev().take(CHOICES).chain(self.line.queue(blocker).take(CHOICES));
         ends.min_by_key(|(_, Candidate { lane, ticket })| {
             (
                 ticket.attempts,
@@ -261,5 +277,53 @@ impl State {
         // Coming back any sooner than this would meet the same line.
         let worth_retrying = obstacle.opens.max(now + turn.saturating_duration_since(latest));
         (turn > latest).then(|| Denial { cause: *cause, ..Denial::by(blocker.limit, worth_retrying, now) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::admission::breaker::BreakerSettings;
+    use crate::policy::admission::{Actual, BudgetSettings, Limits, Rate, RateLimit, Reserve};
+    use crate::policy::cost::REQUESTS;
+
+    #[test]
+    fn a_long_line_is_not_moved_whole_between_a_rate_and_its_slots() {
+        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let rate = Rate { amount: 1.0, period: second, unit: REQUESTS, burst: None };
+        let limits = Limits {
+            concurrency: 1,
+            reserve: Reserve { share: 0.0, is_whole: false },
+            waiting: 1000,
+            rates: vec![RateLimit { id: 1, rate, per: 0, is_per_key: false }],
+        };
+        let admission = Admission::new(BreakerSettings {
+            enabled: false,
+            failures: None,
+            failure_rate: None,
+            hold: second,
+            probe_interval: second,
+            max_probe_interval: second,
+        });
+        let mut state = State { admission, records: Vec::new(), line: Line::default() };
+        let budget = BudgetSettings { enabled: true, ratio: 0.3, burst: None };
+        let lane = state.add_lane("api", Lane::new(0, &limits, budget, now));
+        let mut entrances =
+            (0..=1000).map(|_| state.enter(lane, &mut Ticket::new(now, now + 3600 * second), || 1, now));
+        let Some(Entrance::Decided(Ok(first))) = entrances.next() else { panic!("the first must go") };
+        let _waiting = Vec::from_iter(entrances);
+        let for_a_slot =
+            |state: &State| state.line.len_of(Blocker { limit: Limit::Concurrency, lane, owner: 0 });
+
+        // The rate has room by then, but the first call still has the slot.
+        let later = now + 2 * second;
+        state.serve_due(later);
+        assert_eq!(for_a_slot(&state), MOST_PASSED_ON);
+        (1..100).for_each(|tick| state.serve_due(later + tick * TICK));
+        assert_eq!(for_a_slot(&state), 1000);
+
+        state.admission.release(&first, &Actual::Unknown, || later + second);
+        state.serve_after(&first, || later + second);
+        assert_eq!((state.line.waiting_in(lane), for_a_slot(&state)), (999, 999 - MOST_PASSED_ON));
     }
 }

@@ -105,6 +105,19 @@ fn lasting_overload_is_served_at_close_to_the_limit() {
 }
 
 #[test]
+fn an_overload_that_fills_the_line_leaves_little_faster_than_it_comes() {
+    simulate(async {
+        let limiter = limited(Limiter::Bucket { burst: 0.1 }, 250.0, 0.02, false);
+        let world = World::new("limits.waiting = 2000", 1, limiter);
+        world.traffic(400.0, 40.0, |number| get(&format!("/?id={number}"))).await;
+        let hits = world.hits();
+        let in_second = |second: u32| hits.iter().filter(|hit| hit.at as u32 == second).count();
+        let busiest = (3..40).map(in_second).max().unwrap();
+        assert!(busiest <= 500, "{busiest}");
+    });
+}
+
+#[test]
 fn the_pace_rises_again_when_the_limit_does() {
     simulate(async {
         let mut strict = limited(Limiter::Bucket { burst: 1.0 }, 5.0, 0.02, true);

@@ -106,6 +106,8 @@ pub struct Wait {
     pub cause: WaitCause,
     /// The request should ask again then, since it will have waited as long as it may.
     pub until: Instant,
+    /// A guess holds its first attempt, which goes at that time.
+    pub is_hold: bool,
 }
 
 #[derive(Debug)]
@@ -329,7 +331,7 @@ impl Admission {
         now: Instant,
     ) -> Option<HeldRequest> {
         let (account, was_stopped) = (account_of(wait.blocker, ticket), wait.blocker.limit.is_circuit());
-        is_hold(wait.blocker, wait.obstacle, ticket).then(|| {
+        wait.is_hold.then(|| {
             self.lanes[lane].scopes.holds.begin(account, now);
             HeldRequest { lane, account, arrived: ticket.arrived, was_stopped }
         })
@@ -408,7 +410,10 @@ impl Admission {
         // A backlog would have failed if it had gone sooner, and could bring the outage back if it went all at once.
         let cutback =
             if limit == Limit::Backlog { Cutback::default() } else { own.scopes.holds.cutback(account) };
-        if is_hold(blocker, obstacle, ticket) {
+        // A caller's own retry is a first attempt here, but is no more owed credit than any other retry.
+        let is_hold = obstacle.basis == Basis::Guess && ticket.is_first_attempt() && limit != Limit::Budget;
+        let wait = |until| Decision::Wait(Wait { blocker, obstacle, cause: limit.cause(), until, is_hold });
+        if is_hold {
             until = until.min(ticket.hold_until).min(cutback.release(ticket.arrived).unwrap_or(until));
             // A stop says nothing of the load, and holds through its last moments are worth it however long it was.
             if ticket.asked < until && until <= now && !is_stop {
@@ -416,12 +421,7 @@ impl Admission {
                 self.has_shortened_holds |= own.scopes.holds.record_loss(account, loss, now);
             }
             // One that has a fallback loses nothing by trying at once.
-            return (now < until && ticket.has_no_fallback).then_some(Decision::Wait(Wait {
-                blocker,
-                obstacle,
-                cause: limit.cause(),
-                until,
-            }));
+            return (now < until && ticket.has_no_fallback).then(|| wait(until));
         }
         // This is no burst but an overload, in which a long wait helps nobody who is waiting for an answer.
         let is_overload =
@@ -434,17 +434,8 @@ impl Admission {
             until = until.min(ticket.asked + SHORTEST_WINDOW);
         }
         let can_wait = now < until && obstacle.opens <= until;
-        Some(if can_wait {
-            Decision::Wait(Wait { blocker, obstacle, cause: limit.cause(), until })
-        } else {
-            Decision::Refuse(refusal)
-        })
+        Some(if can_wait { wait(until) } else { Decision::Refuse(refusal) })
     }
-}
-
-/// A caller's own retry is a first attempt here, but is no more owed credit than any other retry.
-fn is_hold(blocker: Blocker, obstacle: Obstacle, ticket: &Ticket) -> bool {
-    obstacle.basis == Basis::Guess && ticket.is_first_attempt() && blocker.limit != Limit::Budget
 }
 
 fn account_of(blocker: Blocker, ticket: &Ticket) -> u64 {
