@@ -13,7 +13,7 @@ use crate::rig::floor::{HELD_PATH, Step};
 use crate::rig::load::{Connection, Load, Request};
 use crate::rig::machine::Machine;
 use crate::rig::origin::Origin;
-use crate::rig::peer::Contender;
+use crate::rig::peer::{Contender, Peer};
 use crate::rig::proxy::{Proxy, Setup};
 use crate::rig::report::{median, ratios};
 
@@ -116,29 +116,39 @@ impl Bench<'_> {
         Ok(Finding::new("Memory with 2,000 `openai` upstreams", proxy.usage()?.resident_mib, 60.0, " MiB"))
     }
 
-    /// Requests rotate over all the upstreams, which are names for one origin.
-    pub async fn upstreams(&self, turns: u32) -> anyhow::Result<Finding> {
-        let origin = Origin::start(false)?;
-        let mut sides = Vec::new();
-        for count in [1, UPSTREAMS] {
-            let port = origin.setup.upstream;
-            let entry = |index| format!("[upstreams.api-{index:03}]\nurl = 'http://127.0.0.1:{port}'\n");
-            let (more_config, cpus) = ((0..count).map(entry).collect(), self.machine.cpus_for(1));
-            let proxy =
-                Proxy::start(self.retryd, &Setup { more_config, cpus, ..origin.setup.clone() }).await?;
-            let requests =
-                (0..count).map(|index| Request::new("GET", &format!("/api-{index:03}/items/1"), 0));
-            let load = Load::flat(requests.collect::<Vec<_>>(), CONNECTIONS);
-            load.turn(&proxy, TURN).await?;
-            sides.push((proxy, load, Vec::new()));
+    /// Requests rotate over all the upstreams, which are names for one origin. Most of the cost is the machine's cache
+    /// misses, so nginx does the same with locations.
+    pub async fn upstreams(&self, turns: u32) -> anyhow::Result<Vec<Finding>> {
+        let (origin, mut sides) = (Origin::start(false)?, Vec::new());
+        let port = origin.setup.upstream;
+        let nginx = Contender::installed(Peer::Nginx)?;
+        for contender in [self.retryd].into_iter().chain(&nginx) {
+            let entry = |index| match contender.peer {
+                Peer::Nginx => format!("location /api-{index:03}/ {{ proxy_pass http://api/; }}\n"),
+                _ => format!("[upstreams.api-{index:03}]\nurl = 'http://127.0.0.1:{port}'\n"),
+            };
+            for count in [1, UPSTREAMS] {
+                let (more_config, cpus) = ((0..count).map(entry).collect(), self.machine.cpus_for(1));
+                let setup = Setup { more_config, cpus, ..origin.setup.clone() };
+                let proxy = Proxy::start(contender, &setup).await?;
+                let requests =
+                    (0..count).map(|index| Request::new("GET", &format!("/api-{index:03}/items/1"), 0));
+                let load = Load::flat(requests.collect::<Vec<_>>(), CONNECTIONS);
+                load.turn(&proxy, TURN).await?;
+                sides.push((proxy, load, Vec::new()));
+            }
         }
         for _ in 0..turns {
             for (proxy, load, cpu_micros) in &mut sides {
                 cpu_micros.push(load.turn(proxy, TURN).await?.cpu_micros);
             }
         }
-        let added = (median(&ratios(&sides[1].2, &sides[0].2)) - 1.0) * 100.0;
-        Ok(Finding::new("CPU per request added by 1,000 upstreams", added, 5.0, "%"))
+        let rows = [
+            ("CPU per request added by 1,000 upstreams", 5.0),
+            ("The same for nginx, with 1,000 locations", f64::INFINITY),
+        ];
+        let added = sides.chunks(2).map(|pair| (median(&ratios(&pair[1].2, &pair[0].2)) - 1.0) * 100.0);
+        Ok(added.zip(rows).map(|(added, (what, at_most))| Finding::new(what, added, at_most, "%")).collect())
     }
 }
 

@@ -104,7 +104,7 @@ async fn run(check: Check, bench: &Bench<'_>, args: &Args) -> anyhow::Result<Vec
             vec![bench.transfer("download", |proxy, size| proxy.get(&format!("/bytes/{size}"))).await?]
         }
         Check::Ready => vec![bench.ready(args.turns).await?],
-        Check::Upstreams => vec![bench.upstreams(args.turns).await?],
+        Check::Upstreams => bench.upstreams(args.turns).await?,
         Check::Presets => vec![bench.presets().await?],
         Check::Soak => soak::run(bench, args.soak).await?,
     })

@@ -102,6 +102,18 @@ impl Contender {
         Step::value_variants().iter().copied().map(Self::floor).collect()
     }
 
+    /// `None` unless it is on the `PATH`.
+    pub fn installed(peer: Peer) -> anyhow::Result<Option<Self>> {
+        let (Recipe { title, program, .. }, folders) =
+            (peer.recipe(), env::var_os("PATH").unwrap_or_default());
+        let file = env::split_paths(&folders).map(|folder| folder.join(program)).find(|file| file.is_file());
+        Ok(file.map(path::absolute).transpose()?.map(|program| Self {
+            peer,
+            title: title.to_owned(),
+            program,
+        }))
+    }
+
     /// Each build of retryd, then those of `peers` that are on the `PATH`. Prints the versions of these, and
     /// the names of the rest.
     pub fn find_all(retryds: &[PathBuf], peers: &[Peer]) -> anyhow::Result<Vec<Self>> {
@@ -109,14 +121,11 @@ impl Contender {
         for (index, build) in found.iter_mut().enumerate().skip(1) {
             build.title = format!("retryd #{}", index + 1);
         }
-        let folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
         let mut missing = Vec::new();
         for &peer in peers.iter().filter(|peer| **peer != Peer::Retryd) {
-            let Recipe { title, program, .. } = peer.recipe();
-            match folders.iter().map(|folder| folder.join(program)).find(|file| file.is_file()) {
-                Some(file) => {
-                    found.push(Self { peer, title: title.to_owned(), program: path::absolute(file)? });
-                }
+            let program = peer.recipe().program;
+            match Self::installed(peer)? {
+                Some(contender) => found.push(contender),
                 None if missing.contains(&program) => {}
                 None => missing.push(program),
             }

@@ -29,7 +29,7 @@ pub struct Setup {
     pub cpus: Option<String>,
     /// retryd's upstream has OpenAI's preset.
     pub has_preset: bool,
-    /// Added to the end of the configuration.
+    /// Added to the end of retryd's configuration, or of nginx's server.
     pub more_config: String,
 }
 
@@ -61,6 +61,7 @@ impl Setup {
             .replace("{{workers}}", &self.workers.to_string())
             .replace("{{scheme}}", if self.authority.is_some() { "https" } else { "http" })
             .replace("{{dir}}", &dir.to_string_lossy())
+            .replace("{{more}}", &self.more_config)
     }
 }
 
@@ -84,7 +85,7 @@ impl Proxy {
         // Not every peer can be given port 0 and asked what it got.
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let fill = |template| setup.fill(template, peer, address.port(), dir.path());
-        fs::write(dir.path().join(recipe.config_name), fill(recipe.config) + &setup.more_config)?;
+        fs::write(dir.path().join(recipe.config_name), fill(recipe.config))?;
         fs::write(dir.path().join("ca.pem"), setup.authority.as_deref().unwrap_or_default())?;
 
         let mut command = Command::new(&contender.program);
