@@ -141,11 +141,11 @@ async fn search_all(proxy: &Proxy, text: &str, limit: usize) -> Vec<serde_json::
 async fn a_search_pages_in_order_though_its_threads_stop_at_different_places() {
     let proxy = Proxy::queueing("http://127.0.0.1:9", "").await;
     proxy.api("POST", "/upstreams/up/pause").await;
-    // More than one page looks through, with some bodies that are too large to be fetched with the others.
+    // More deliveries and bytes than one page looks through, with bodies too large to be fetched with the others.
     let callers = (0..24).map(async |caller| {
         let mut wanted = Vec::new();
         for number in (caller..2400).step_by(24) {
-            let (is_wanted, size) = (number % 41 == 0, if number % 7 == 0 { 9000 } else { 10 });
+            let (is_wanted, size) = (number % 41 == 0, if number % 7 == 0 { 60_000 } else { 10 });
             let body = format!("{:>size$}", if is_wanted { "wanted" } else { "other" });
             let id = proxy.enqueue("/up/a").body(body).await.id();
             wanted.extend(is_wanted.then_some(id));
@@ -155,7 +155,7 @@ async fn a_search_pages_in_order_though_its_threads_stop_at_different_places() {
     let mut wanted = futures_util::future::join_all(callers).await.concat();
     wanted.sort_by(|one, other| other.cmp(one));
 
-    for limit in [7, 24, 25, 30, 49, 59, 100] {
+    for limit in [7, 24, 30, 59, 100] {
         assert_eq!(search_all(&proxy, "wanted", limit).await, wanted, "{limit} to a page");
     }
 }

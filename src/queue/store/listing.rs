@@ -12,7 +12,7 @@ use crate::policy::Named;
 use crate::policy::schedule::Reason;
 use crate::queue::hidden::Contents;
 use crate::queue::item::{Item, Order, Status, millis_at};
-use crate::queue::message::StoredRequest;
+use crate::queue::message::{SealedRequest, StoredRequest};
 use crate::queue::search::{Match, Search};
 
 /// How far one page of a search looks, in deliveries and in bytes.
@@ -135,25 +135,65 @@ impl Store {
             .runner
             .read(move |transaction| candidates(transaction, &own, direction, cursor, stretch))
             .await?;
-        // A search is bound by the CPU, so it takes every reader but one.
-        let readers = if filter.text.is_some() { self.runner.readers().max(2) - 1 } else { 1 };
-        let parts = numbers.chunks(stretch.div_ceil(readers)).map(|part| {
-            let (filter, part, bytes) = (filter.clone(), part.to_vec(), SEARCHED_BYTES / readers);
-            self.runner.read(move |transaction| examine(transaction, &filter, &part, direction, limit, bytes))
-        });
         let mut page = ListPage { items: Vec::new(), next: numbers.get(stretch - 1).copied() };
-        for ListPage { items, next } in try_join_all(parts).await? {
-            page.items.extend(items);
-            if next.is_some() {
-                page.next = next;
-                break;
-            }
+        if let Some(text) = &filter.text {
+            self.search(&mut page, &filter, text, &numbers, direction, limit).await?;
+        } else {
+            let read = move |transaction: &mut Transaction<'_>| {
+                let mut items = admitted(transaction, &filter, &numbers, direction)?;
+                items.truncate(limit + 1);
+                explain(transaction, items.iter_mut())?;
+                Ok(items.into_iter().map(|item| (item, None)).collect())
+            };
+            page.items = self.runner.read(read).await?;
         }
         if page.items.len() > limit {
             page.items.truncate(limit);
             page.next = page.items.last().map(|(item, _)| item.number);
         }
         Ok(page)
+    }
+
+    /// Adds the matches among these deliveries, and ends the page earlier if it does not get through them all.
+    async fn search(
+        &self,
+        page: &mut ListPage,
+        filter: &Filter,
+        text: &str,
+        numbers: &[i64],
+        direction: Direction,
+        limit: usize,
+    ) -> Result<()> {
+        // It is bound by the CPU, so it takes every reader but one.
+        let readers = self.runner.readers().max(2) - 1;
+        let share_of = |count: usize| count.div_ceil(readers).max(1);
+        let loads = numbers.chunks(share_of(numbers.len())).map(|part| {
+            let (filter, part) = (filter.clone(), part.to_vec());
+            self.runner.read(move |transaction| load(transaction, &filter, &part, direction))
+        });
+        let mut loaded = Vec::from_iter(try_join_all(loads).await?.into_iter().flatten());
+        let mut bytes = 0;
+        let last = loaded.iter().position(|(item, _)| {
+            bytes += item.body_size as usize;
+            bytes >= SEARCHED_BYTES
+        });
+        if let Some(last) = last.filter(|last| last + 1 < loaded.len()) {
+            loaded.truncate(last + 1);
+            page.next = Some(loaded[last].0.number);
+        }
+        let (share, mut loaded) = (share_of(loaded.len()), loaded.into_iter());
+        let searches = (0..readers).map(|_| {
+            let (text, mut part) = (text.to_owned(), Vec::from_iter(loaded.by_ref().take(share)));
+            self.runner.read(move |transaction| matches(transaction, &text, &mut part, direction, limit))
+        });
+        for ListPage { items, next } in try_join_all(searches).await? {
+            page.items.extend(items);
+            if next.is_some() {
+                page.next = next;
+                break;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -206,47 +246,63 @@ fn candidates(
     Ok(numbers)
 }
 
-/// Those of the deliveries that pass the filter. `next` is set if it stopped at `limit`, or after searching `bytes`.
-fn examine(
+/// Those of the deliveries that pass the filter but for its text, in the listing's order.
+fn admitted(
     transaction: &mut Transaction<'_>,
     filter: &Filter,
     numbers: &[i64],
     direction: Direction,
-    limit: usize,
-    bytes: usize,
-) -> Result<ListPage> {
-    let mut search = filter.text.as_deref().map(Search::new);
+) -> Result<Vec<Item>> {
+    let mut items = transaction.items_by_number(numbers)?;
+    items.retain(|item| filter.admits(item));
+    items.sort_by_key(|item| direction.rank(item.number));
+    Ok(items)
+}
+
+/// Each with its request, if that is small and has not been edited.
+fn load(
+    transaction: &mut Transaction<'_>,
+    filter: &Filter,
+    numbers: &[i64],
+    direction: Direction,
+) -> Result<Vec<(Item, Option<SealedRequest>)>> {
     // The system reads ahead only where a file is read forwards and densely. So the oldest come first, and the requests,
     // which fill most of SQLite's file, before the items that lie among them.
     let mut ascending = numbers.to_vec();
     ascending.sort_unstable();
-    let wanted = if search.is_some() { &ascending[..] } else { &[] };
-    let mut fetched = transaction.small_requests(wanted, SEARCHED_BYTES / SEARCHED_ITEMS)?;
-    let mut items = transaction.items_by_number(&ascending)?;
-    items.retain(|item| filter.admits(item));
-    items.sort_by_key(|item| direction.rank(item.number));
+    let mut requests = transaction.small_requests(&ascending, SEARCHED_BYTES / SEARCHED_ITEMS)?;
+    let with_request = |item: Item| {
+        let request = requests.remove(&item.number).filter(|_| !item.edited);
+        (item, request)
+    };
+    Ok(admitted(transaction, filter, &ascending, direction)?.into_iter().map(with_request).collect())
+}
 
-    let mut page = ListPage { items: Vec::new(), next: None };
-    for item in items {
-        if page.items.len() == limit || search.as_ref().is_some_and(|search| search.effort > bytes) {
+/// `next` is set if it stopped at `limit`, or because compressed bodies held too much text.
+fn matches(
+    transaction: &mut Transaction<'_>,
+    text: &str,
+    loaded: &mut [(Item, Option<SealedRequest>)],
+    direction: Direction,
+    limit: usize,
+) -> Result<ListPage> {
+    let (mut search, mut page) = (Search::new(text), ListPage { items: Vec::new(), next: None });
+    for (item, sealed) in loaded {
+        if page.items.len() == limit || search.effort > SEARCHED_BYTES {
             page.next = Some(item.number.saturating_sub(direction.step()));
             break;
         }
-        let Some(search) = &mut search else {
-            page.items.push((item, None));
-            continue;
-        };
-        let sealed = match fetched.remove(&item.number).filter(|_| !item.edited) {
+        let sealed = match sealed.take() {
             None => transaction.request(item.number, item.edited)?,
             sealed => sealed,
         };
         let request =
             sealed.and_then(|sealed| StoredRequest::open(sealed, transaction.sealer, &item.id, &item.method));
-        search.effort += item.body_size as usize;
-        if search.may_find(&item, request.as_ref()) {
-            let sealed = contents(transaction, &[&item])?.pop().unwrap_or_default();
-            let Contents { request, hidden, .. } = Contents::open(&item, sealed, transaction.sealer);
-            page.items.extend(search.find(&item, request.as_ref(), &hidden).map(|found| (item, Some(found))));
+        if search.may_find(item, request.as_ref()) {
+            let sealed = contents(transaction, &[item])?.pop().unwrap_or_default();
+            let Contents { request, hidden, .. } = Contents::open(item, sealed, transaction.sealer);
+            let found = search.find(item, request.as_ref(), &hidden);
+            page.items.extend(found.map(|found| (item.clone(), Some(found))));
         }
     }
     explain(transaction, page.items.iter_mut().map(|(item, _)| item))?;
