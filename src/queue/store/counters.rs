@@ -91,6 +91,10 @@ impl Counters {
         *self.tenants.entry((upstream.to_owned(), status)).or_default() += sign;
     }
 
+    pub fn unwritten_tenants_of(&self, upstream: &str) -> i64 {
+        self.tenants.iter().filter(|((own, _), _)| own == upstream).map(|(_, count)| count).sum()
+    }
+
     /// What this transaction has added to a tenant's backlog.
     pub fn unwritten_bytes_of(&self, upstream: &str, tenant: &str) -> i64 {
         self.tenant_backlogs.get(&(upstream.to_owned(), tenant.to_owned())).map_or(0, |(_, bytes)| *bytes)

@@ -70,12 +70,8 @@ impl Store {
     ) -> std::result::Result<[Option<TenantRow>; 2], TenantError> {
         let write = move |transaction: &mut Transaction<'_>| {
             let before = lock_tenant(transaction, &upstream, &id)?;
-            let sql = "SELECT CAST(sum(count) AS BIGINT) FROM tenant_totals WHERE upstream = $1";
             let after = match change(before.as_ref()) {
-                Ok(Some(_))
-                    if before.is_none()
-                        && transaction.database.value(sql, params![&upstream])? >= Some(MOST_TENANTS) =>
-                {
+                Ok(Some(_)) if before.is_none() && count_tenants(transaction, &upstream)? >= MOST_TENANTS => {
                     return Ok(Err(TenantError::TooMany));
                 }
                 Ok(after) if after == before => after,
@@ -273,4 +269,10 @@ fn put(transaction: &mut Transaction<'_>, tenant: &TenantRow) -> Result<()> {
 /// A sealer leaves out the first 16 bytes of a name.
 fn seal_name(upstream: &str, id: &str) -> String {
     format!("{:16} tenant {upstream} {id}", "")
+}
+
+fn count_tenants(transaction: &mut Transaction<'_>, upstream: &str) -> Result<i64> {
+    let sql = "SELECT CAST(coalesce(sum(count), 0) AS BIGINT) FROM tenant_totals WHERE upstream = $1";
+    let stored: Option<i64> = transaction.database.value(sql, params![upstream])?;
+    Ok(stored.unwrap_or(0) + transaction.counters.unwritten_tenants_of(upstream))
 }

@@ -164,3 +164,16 @@ async fn a_full_disk_gives_503_loses_no_result_and_recovers_unaided() {
     proxy.expect_deliveries("delivered", accepted as u32 + 2).await;
     assert_eq!(mock.hits(), accepted + 3);
 }
+
+#[tokio::test]
+async fn tenants_that_share_a_commit_stop_at_the_limit() {
+    let proxy = setup("http://127.0.0.1:9", "").start().await;
+    sql(&proxy.path(STORE), "INSERT INTO tenant_totals VALUES ('up', 'active', 999997)");
+    let put = |id| proxy.admin("PUT", &format!("/api/upstreams/up/tenants/t{id}")).body("{}").into_future();
+
+    let answers = futures_util::future::join_all((0..20).map(put)).await;
+
+    let (stored, refused): (Vec<_>, Vec<_>) = answers.iter().partition(|answer| answer.status == 200);
+    assert_eq!(stored.len(), 3);
+    assert!(refused.iter().all(|answer| answer.status == 409 && answer.text().contains("at most 1000000")));
+}
