@@ -144,6 +144,10 @@ impl Line {
         self.lanes.get(&lane).map_or(0, |shares| shares.count)
     }
 
+    pub fn first_of(&self, blocker: Blocker) -> Option<WaiterId> {
+        self.queues.get(&blocker)?.firsts.first().copied()
+    }
+
     pub fn len_of(&self, blocker: Blocker) -> usize {
         self.queues.get(&blocker).map_or(0, |queue| queue.count)
     }

@@ -1,5 +1,6 @@
 //! Puts requests to [`Admission`], and keeps those that must wait in line. Runs under the gate's lock.
 
+use std::iter;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -143,8 +144,9 @@ impl State {
     }
 
     pub fn serve_due(&mut self, now: Instant) {
-        while let Some(blocker) = self.line.pop_due(now) {
-            self.serve(blocker, now);
+        while let Some(first) = self.line.pop_due(now) {
+            let due = iter::once(first).chain(iter::from_fn(|| self.line.pop_due(now))).collect();
+            self.serve_each(due, now);
         }
         while let Some(place) = self.line.first_overdue(now) {
             let blocker = self.line.blocker_of(place);
@@ -191,9 +193,14 @@ impl State {
 
     pub fn serve_after(&mut self, grant: &Grant, now: impl Fn() -> Instant) {
         if !self.line.is_empty() {
-            let now = now();
-            self.admission.affected_by(grant).into_iter().for_each(|blocker| self.serve(blocker, now));
+            self.serve_each(self.admission.affected_by(grant), now());
         }
+    }
+
+    /// Several queues may wait for the same room, and the oldest request should get it.
+    fn serve_each(&mut self, mut queues: Vec<Blocker>, now: Instant) {
+        queues.sort_by_key(|blocker| self.line.first_of(*blocker));
+        queues.into_iter().for_each(|blocker| self.serve(blocker, now));
     }
 
     /// After a change, asks again for everyone whom it concerns.

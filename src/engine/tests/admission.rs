@@ -20,6 +20,20 @@ fn a_configured_rate_is_obeyed_and_the_excess_is_answered_at_once() {
 }
 
 #[test]
+fn the_oldest_goes_first_where_a_rate_and_its_slots_take_turns_to_bind() {
+    simulate(async {
+        let mut calls = 0;
+        let world = World::new("limits = { rate = '300/s', concurrency = 12 }", 1, move |_| {
+            calls += 1;
+            status(200).after(0.02 + f64::from(calls * 37 % 61) / 1000.0)
+        });
+        let results = world.traffic(1000.0, 3.0, |number| get(&format!("/{number}"))).await;
+        let order = Vec::from_iter(world.hits().iter().map(|hit| hit.path[1..].parse::<u32>().unwrap()));
+        assert_eq!((served(&results), order.is_sorted()), (1.0, true));
+    });
+}
+
+#[test]
 fn one_slow_reply_does_not_turn_away_requests_with_short_timeouts() {
     simulate(async {
         let settings = "limits.rate = '10/s'\nroutes = [{ path = '/quick', timeouts.total = '2s' }]";

@@ -28,12 +28,15 @@ impl Window {
 
     /// When it will hold no more than `most`. `None` if it does now, or is empty.
     pub fn falls_to(&self, most: f64, now: Instant) -> Option<Instant> {
-        let (mut used, mut latest) = (self.used(now), None);
-        for (expires, amount) in self.parts(now) {
+        let mut used = Some(self.used(now)).filter(|used| *used > most)?;
+        // A call that was late counts for longer than the next.
+        let (mut parts, mut latest) = (Vec::from_iter(self.parts(now)), None);
+        parts.sort_by_key(|(expires, _)| *expires);
+        for (expires, amount) in parts {
             if used <= most {
                 break;
             }
-            (used, latest) = (used - amount, latest.max(Some(expires)));
+            (used, latest) = (used - amount, Some(expires));
         }
         latest
     }
@@ -52,5 +55,21 @@ impl Window {
         if let Some(entry) = index.and_then(|index| self.0.get_mut(index)) {
             (entry.amount, entry.expires) = ((entry.amount + change).max(0.0), entry.expires.max(expires));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_comes_with_the_first_call_to_expire_though_an_earlier_one_was_late() {
+        let (start, mut window) = (Instant::now(), Window::default());
+        let after = |millis| start + Duration::from_millis(millis);
+        [0, 20].into_iter().for_each(|sent| window.add(1.0, Duration::from_secs(1), after(sent)));
+        window.amend(start, 0.0, after(1050));
+
+        let falls = [2.0, 1.0, 0.0].map(|most| window.falls_to(most, after(500)));
+        assert_eq!(falls, [None, Some(after(1020)), Some(after(1050))]);
     }
 }
