@@ -27,7 +27,7 @@ fn the_oldest_goes_first_where_a_rate_and_its_slots_take_turns_to_bind() {
             calls += 1;
             status(200).after(0.02 + f64::from(calls * 37 % 61) / 1000.0)
         });
-        let results = world.traffic(1000.0, 3.0, |number| get(&format!("/{number}"))).await;
+        let results = world.traffic(1000.0, 3.0, |number| get(format!("/{number}"))).await;
         let order = Vec::from_iter(world.hits().iter().map(|hit| hit.path[1..].parse::<u32>().unwrap()));
         assert_eq!((served(&results), order.is_sorted()), (1.0, true));
     });

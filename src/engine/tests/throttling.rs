@@ -109,7 +109,7 @@ fn an_overload_that_fills_the_line_leaves_little_faster_than_it_comes() {
     simulate(async {
         let limiter = limited(Limiter::Bucket { burst: 0.1 }, 250.0, 0.02, false);
         let world = World::new("limits.waiting = 2000", 1, limiter);
-        world.traffic(400.0, 40.0, |number| get(&format!("/?id={number}"))).await;
+        world.traffic(400.0, 40.0, |number| get(format!("/?id={number}"))).await;
         let hits = world.hits();
         let in_second = |second: u32| hits.iter().filter(|hit| hit.at as u32 == second).count();
         let busiest = (3..40).map(in_second).max().unwrap();
