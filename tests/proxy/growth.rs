@@ -155,7 +155,7 @@ async fn a_search_pages_in_order_though_its_threads_stop_at_different_places() {
     let mut wanted = futures_util::future::join_all(callers).await.concat();
     wanted.sort_by(|one, other| other.cmp(one));
 
-    for limit in [7, 24, 30, 59, 100] {
+    for limit in [1, 2, 7, 24, 30, 59, 60, 100] {
         assert_eq!(search_all(&proxy, "wanted", limit).await, wanted, "{limit} to a page");
     }
 }

@@ -135,18 +135,19 @@ impl Store {
             .runner
             .read(move |transaction| candidates(transaction, &own, direction, cursor, stretch))
             .await?;
-        let mut page = ListPage { items: Vec::new(), next: numbers.get(stretch - 1).copied() };
-        if let Some(text) = &filter.text {
-            self.search(&mut page, &filter, text, &numbers, direction, limit).await?;
+        let end_of_stretch = numbers.get(stretch - 1).copied();
+        let mut page = if let Some(text) = &filter.text {
+            self.search(&filter, text, &numbers, direction, limit).await?
         } else {
             let read = move |transaction: &mut Transaction<'_>| {
                 let mut items = admitted(transaction, &filter, &numbers, direction)?;
                 items.truncate(limit + 1);
                 explain(transaction, items.iter_mut())?;
-                Ok(items.into_iter().map(|item| (item, None)).collect())
+                Ok(ListPage { items: items.into_iter().map(|item| (item, None)).collect(), next: None })
             };
-            page.items = self.runner.read(read).await?;
-        }
+            self.runner.read(read).await?
+        };
+        page.next = page.next.or(end_of_stretch);
         if page.items.len() > limit {
             page.items.truncate(limit);
             page.next = page.items.last().map(|(item, _)| item.number);
@@ -154,16 +155,16 @@ impl Store {
         Ok(page)
     }
 
-    /// Adds the matches among these deliveries, and ends the page earlier if it does not get through them all.
+    /// The matches among these deliveries. `next` is set if it did not get through them all.
     async fn search(
         &self,
-        page: &mut ListPage,
         filter: &Filter,
         text: &str,
         numbers: &[i64],
         direction: Direction,
         limit: usize,
-    ) -> Result<()> {
+    ) -> Result<ListPage> {
+        let mut page = ListPage { items: Vec::new(), next: None };
         // It is bound by the CPU, so it takes every reader but one.
         let readers = self.runner.readers().max(2) - 1;
         let share_of = |count: usize| count.div_ceil(readers).max(1);
@@ -193,7 +194,7 @@ impl Store {
                 break;
             }
         }
-        Ok(())
+        Ok(page)
     }
 }
 
@@ -253,7 +254,7 @@ fn admitted(
     numbers: &[i64],
     direction: Direction,
 ) -> Result<Vec<Item>> {
-    let mut items = transaction.items_by_number(numbers)?;
+    let mut items = transaction.items_by_number(numbers, "")?;
     items.retain(|item| filter.admits(item));
     items.sort_by_key(|item| direction.rank(item.number));
     Ok(items)

@@ -93,17 +93,15 @@ impl<'a> Transaction<'a> {
         Ok(rows.iter_mut().map(|row| read_item(row, self.now)).collect())
     }
 
-    /// In no order.
-    pub fn items_by_number(&mut self, numbers: &[i64]) -> Result<Vec<Item>> {
-        let mut rows = self.database.query_each(&SELECT_ITEMS, numbers, "")?;
+    /// In no order. `lock` is empty or from the database's syntax.
+    pub fn items_by_number(&mut self, numbers: &[i64], lock: &str) -> Result<Vec<Item>> {
+        let mut rows = self.database.query_each(&SELECT_ITEMS, numbers, lock)?;
         Ok(rows.iter_mut().map(|row| read_item(row, self.now)).collect())
     }
 
     pub fn lock_items(&mut self, numbers: &[i64]) -> Result<()> {
-        for row in &mut self.database.query_each(&SELECT_ITEMS, numbers, self.database.syntax().for_update)? {
-            let item = read_item(row, self.now);
-            self.locked.insert(item.number, item);
-        }
+        let items = self.items_by_number(numbers, self.database.syntax().for_update)?;
+        self.locked.extend(items.into_iter().map(|item| (item.number, item)));
         Ok(())
     }
 
