@@ -111,6 +111,20 @@ fn a_host_that_flaps_is_not_taken_for_one_long_outage() {
 }
 
 #[test]
+fn calls_that_hang_as_an_outage_begins_do_not_keep_the_circuit_closed() {
+    simulate(async {
+        let world = World::new("", 1, |hit| match hit.at {
+            ..1.0 => status(200).after(0.1),
+            ..1.2 => hang(),
+            _ => status(503),
+        });
+        world.traffic(200.0, 3.0, |index| get(format!("/?id={index}"))).await;
+        let in_outage = world.hits().iter().filter(|hit| (1.2..3.0).contains(&hit.at)).count();
+        assert!(in_outage <= 70, "{in_outage}");
+    });
+}
+
+#[test]
 fn a_host_that_answers_nobody_opens_the_circuit_though_callers_leave_first() {
     simulate(async {
         let world = World::new("", 1, |_| hang());

@@ -118,6 +118,53 @@ fn an_overload_that_fills_the_line_leaves_little_faster_than_it_comes() {
 }
 
 #[test]
+fn a_busy_host_that_is_full_is_kept_full_from_the_start() {
+    for (slots, latency, load) in [(50, 0.3, 1.8), (300, 0.4, 1.15), (200, 1.3, 2.0), (20, 0.1, 1.5)] {
+        for code in [503, 429] {
+            simulate(async move {
+                let mut ends = Vec::new();
+                let world = World::new("", 1, move |hit| {
+                    // A slot is free at the very moment of its reply, however the sum was rounded.
+                    ends.retain(|end| hit.at + 1e-6 < *end);
+                    let has_room = ends.len() < slots;
+                    ends.extend(has_room.then_some(hit.at + latency));
+                    if has_room { status(200).after(latency) } else { status(code).after(0.005) }
+                });
+                let capacity = slots as f64 / latency;
+                let results = world.traffic(capacity * load, 8.0, |index| get(format!("/?id={index}"))).await;
+                let in_time = |ended: &&Ended| ended.outcome == Outcome::Success && ended.at < 8.0 + latency;
+                let used = results.iter().filter(in_time).count() as f64 / (8.0 * capacity);
+                assert!(used >= 0.95, "{slots} slots, {latency} s, {code}: {used}");
+            });
+        }
+    }
+}
+
+#[test]
+fn slow_refusals_are_not_taken_for_calls_that_got_through() {
+    for (limit, latency) in [(200.0, 1.0), (200.0, 2.5), (50.0, 2.0)] {
+        simulate(async move {
+            let world = World::new("", 1, limited(Limiter::Bucket { burst: 0.1 }, limit, latency, false));
+            world.traffic(limit * 1.8, 15.0, |index| get(format!("/?id={index}"))).await;
+            let rate = world.hits().iter().filter(|hit| (4.0..14.0).contains(&hit.at)).count() as f64 / 10.0;
+            assert!((rate / limit - 1.0).abs() <= 0.1, "{limit} a second, {latency} s: {rate}");
+        });
+    }
+}
+
+#[test]
+fn refusals_at_the_end_of_a_window_do_not_cost_a_slow_api_the_next() {
+    simulate(async {
+        let mut limiter = limited(Limiter::Window { offset: 0.0 }, 500.0, 0.005, true);
+        let world = World::new("", 1, move |hit| limiter(hit).with_success_after(2.0));
+        let results = world.traffic(530.0, 20.0, |index| get(format!("/?id={index}"))).await;
+        let in_time = |ended: &&Ended| ended.outcome == Outcome::Success && ended.at < 22.0;
+        let per_second = results.iter().filter(in_time).count() as f64 / 20.0;
+        assert!(per_second >= 450.0, "{per_second}");
+    });
+}
+
+#[test]
 fn the_pace_rises_again_when_the_limit_does() {
     simulate(async {
         let mut strict = limited(Limiter::Bucket { burst: 1.0 }, 5.0, 0.02, true);

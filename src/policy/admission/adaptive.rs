@@ -157,7 +157,8 @@ impl AdaptiveLimit {
             }
             if suspicion.is_measured() {
                 // The first refusals may have come just after a stop, when little had got through yet.
-                let goodput = sample.usage.goodput().max(learned.floor / FLOOR);
+                let most = sample.usage.most_goodput(learned.lag, latency);
+                let goodput = sample.usage.goodput(most).max(learned.floor / FLOOR);
                 return *learned =
                     LearnedLimit::measured(&suspicion, &sample.usage, goodput, learned.lag, latency, now);
             }
@@ -221,7 +222,7 @@ impl AdaptiveLimit {
             && self.has_relented
             && suspicion.shows_futile_retries();
         let slowest = if may_be_slow { LONGEST_WINDOW.as_secs_f64().recip() } else { SLOW_RATE };
-        let goodput = usage.goodput();
+        let goodput = usage.goodput(usage.most_goodput(refusal.took, latency));
         // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
         if goodput < slowest * FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
             return self.suspicion = Some(suspicion);
@@ -249,7 +250,10 @@ impl LearnedLimit {
     ) -> Self {
         match suspicion.slots(usage, lag, latency) {
             Some(slots) => Self::new(slots, (slots * (1.0 - 2.0 * MARGIN) - 1.0).max(1.0), lag, now),
-            None => Self::rate(goodput.max(suspicion.refill(usage)), lag, now),
+            None => {
+                let refill = suspicion.refill(usage).min(usage.most_goodput(lag, latency));
+                Self::rate(goodput.max(refill), lag, now)
+            }
         }
     }
 
@@ -280,7 +284,7 @@ impl LearnedLimit {
     }
 
     fn become_rate(&mut self, usage: &Usage, now: Instant) {
-        *self = Self::rate(usage.goodput().max(SLOW_RATE), self.lag, now);
+        *self = Self::rate(usage.goodput(f64::INFINITY).max(SLOW_RATE), self.lag, now);
     }
 
     /// Long enough for some calls, and for their refusals to come back.

@@ -38,7 +38,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 pub use account::{Account, Rate};
-use breaker::{Breaker, BreakerSettings, Pass, Signal};
+use breaker::{Breaker, BreakerSettings, OutageStatus, Pass, Signal};
 pub use budget::BudgetSettings;
 pub use configured::RateLimit;
 pub use demand::Reserve;
@@ -263,6 +263,7 @@ impl Admission {
             let owner = ticket.identity.tenant;
             self.changed.insert(Blocker { limit: Limit::TenantCircuit, lane: grant.lane, owner });
         }
+        let has_failed = signal == Signal::Failed;
         let signal = if blame == Blame::Host { signal } else { Signal::Nothing };
         if self.circuit.record(grant.pass, &ticket.identity, signal, now) {
             self.changed.insert(Blocker::CIRCUIT);
@@ -278,9 +279,10 @@ impl Admission {
             let outage = lane.tenants.outage(ticket.identity.tenant, now);
             outage.filter(|outage| !outage.is_confirmed && lane.tenants.shows_load(ticket))
         };
-        // A host that is back after a moment was more likely pushed over by the load.
-        if self.circuit.outage(now).or_else(own_outage).is_some_and(|outage| outage.age > SHORTEST_WINDOW / 4)
-        {
+        // A host that is back after a moment was more likely pushed over by the load. Only a later call that fails shows
+        // that it is not, since a good one can take any time.
+        let is_lasting = |outage: OutageStatus| outage.age > now - sent + SHORTEST_WINDOW / 4;
+        if has_failed && self.circuit.outage(now).or_else(own_outage).is_some_and(is_lasting) {
             lane.scopes.record_outage();
         }
         if let Some(scope) = ticket.scope.filter(|_| settled.changed) {

@@ -241,7 +241,7 @@ impl Scopes {
         let is_accepted = matches!(report, CallReport::Success | CallReport::Answered);
         let is_overloaded = matches!(report, CallReport::Failed { overloaded: true, .. });
         if is_accepted || is_overloaded {
-            self.learn(scope, ticket, &draws.capacity, is_overloaded.then(refusal), health, now);
+            self.learn(scope, ticket, draws.capacity, is_overloaded.then(refusal), health, now);
         }
         // Its copies may have become a scope since it left.
         let owner = self.owner(scope, ticket);
@@ -249,7 +249,7 @@ impl Scopes {
         let own = draws.own.map(|own| if own.owner == owner { own } else { moved(own) });
         let is_throttled = matches!(report, CallReport::Throttled { .. });
         if let Some(own) = own.filter(|_| is_accepted || is_throttled) {
-            self.learn(scope, ticket, &own, is_throttled.then(refusal), health, now);
+            self.learn(scope, ticket, own, is_throttled.then(refusal), health, now);
         }
         let mut settled = Settled { changed: began_pause, ..Settled::default() };
         if let Some(throttle) = self.throttles.get_mut(&owner).filter(|throttle| throttle.covers(ticket)) {
@@ -278,14 +278,14 @@ impl Scopes {
         &mut self,
         scope: Scope,
         ticket: &Ticket,
-        draw: &Draw,
+        mut draw: Draw,
         refusal: Option<Refusal>,
         health: &Health,
         now: Instant,
     ) {
         let is_own = draw.owner != EVERYONE;
         let usage = if is_own { self.usage.get_mut(&scope.id) } else { Some(&mut self.all) };
-        usage.into_iter().for_each(|usage| usage.record_result(&draw.sample.usage, refusal.is_some()));
+        usage.into_iter().for_each(|usage| usage.record_result(&mut draw.sample.usage, refusal.is_some()));
         if refusal.is_some()
             && let Some(throttle) = self.throttle(draw.owner, is_own && scope.is_stated, now)
         {

@@ -100,6 +100,9 @@ impl Suspicion {
     /// refusals would be company themselves.
     pub fn slots(&self, usage: &Usage, refusal_time: Duration, latency: Duration) -> Option<f64> {
         let (slots, usual) = (f64::from(self.fewest_in_flight), usage.usual_in_flight);
-        (usual < slots && slots <= 2.0 * (usual + 1.0) && 2 * refusal_time < latency).then_some(slots)
+        // When traffic has only just begun, `usual` lags. Calls that were accepted only as others ended show it too.
+        let is_near =
+            slots <= 2.0 * (usual + 1.0) || f64::from(usage.in_flight) < slots + self.accepted / 2.0;
+        (usual < slots && is_near && 2 * refusal_time < latency).then_some(slots)
     }
 }

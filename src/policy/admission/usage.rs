@@ -1,6 +1,6 @@
 //! How much one scope is sending, which is where a learned limit starts from.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{SHORTEST_WINDOW, fade};
 use crate::policy::GAIN;
@@ -14,6 +14,10 @@ pub struct Usage {
     pub usual_in_flight: f64,
     /// The calls of about the last second that have not been refused. Older ones fade.
     pub recent: f64,
+    /// Likewise all calls, all results, and the results that were no refusals.
+    offered: f64,
+    results: f64,
+    accepted: f64,
     pub last_sent: Instant,
     /// The moving average of seconds between accepted calls, and when the latest of those left.
     gap: f64,
@@ -27,6 +31,9 @@ impl Usage {
             in_flight: 0,
             usual_in_flight: 0.0,
             recent: 0.0,
+            offered: 0.0,
+            results: 0.0,
+            accepted: 0.0,
             last_sent: now,
             gap: f64::INFINITY,
             last_accepted: now,
@@ -35,14 +42,22 @@ impl Usage {
 
     /// Returns how things stood as the call left.
     pub fn record_send(&mut self, now: Instant) -> Self {
-        (self.recent, self.last_sent) = (self.recent * weight(self.last_sent, now), now);
+        let weight = weight(std::mem::replace(&mut self.last_sent, now), now);
+        for count in [&mut self.recent, &mut self.offered, &mut self.results, &mut self.accepted] {
+            *count *= weight;
+        }
+        self.offered += 1.0;
         self.sent += 1;
         let before = *self;
         (self.in_flight, self.recent) = (self.in_flight + 1, self.recent + 1.0);
         before
     }
 
-    pub fn record_result(&mut self, at_send: &Self, is_refused: bool) {
+    /// Adds to `at_send` what has been seen since.
+    pub fn record_result(&mut self, at_send: &mut Self, is_refused: bool) {
+        (self.results, self.accepted) = (self.results + 1.0, self.accepted + f64::from(!is_refused));
+        (at_send.results, at_send.accepted) = (self.results, self.accepted);
+        at_send.offered = at_send.offered.max(self.offered);
         if is_refused {
             self.recent = (self.recent - weight(at_send.last_sent, self.last_sent)).max(0.0);
         } else {
@@ -55,9 +70,16 @@ impl Usage {
     }
 
     /// Calls a second that get through. Under light traffic one second is too short to tell, so the last few calls do.
-    pub fn goodput(&self) -> f64 {
+    pub fn goodput(&self, most: f64) -> f64 {
         let quiet = self.last_sent.saturating_duration_since(self.last_accepted).as_secs_f64();
-        self.recent.max((self.gap + GAIN * quiet).max(GAIN).recip())
+        self.recent.min(most).max((self.gap + GAIN * quiet).max(GAIN).recip())
+    }
+
+    /// A call counts as accepted until its refusal comes. If that takes about as long as a good reply, and long enough for
+    /// many more calls to leave, the share of the results bounds what gets through.
+    pub fn most_goodput(&self, refusal_time: Duration, latency: Duration) -> f64 {
+        let is_slow = 2 * refusal_time >= latency && refusal_time > SHORTEST_WINDOW / 10;
+        if is_slow { self.offered * (self.accepted + 1.0) / (self.results + 1.0) } else { f64::INFINITY }
     }
 
     pub fn per_second(&self, now: Instant) -> f64 {

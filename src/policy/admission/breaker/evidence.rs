@@ -69,6 +69,7 @@ impl Suspects {
 /// Requests that were sent one after another, of which none was answered and none is under way.
 #[derive(Clone, Copy, Debug)]
 struct Streak {
+    first_request: u64,
     last_request: u64,
     first_call: u64,
     began: Instant,
@@ -107,6 +108,8 @@ pub struct Evidence {
     failures: f64,
     suspects: Suspects,
     silence: Option<Silence>,
+    /// How long the latest answer took.
+    answer_time: Option<Duration>,
     tally: LatestResults,
 }
 
@@ -134,7 +137,7 @@ impl Evidence {
         now: Instant,
     ) -> Option<Trip> {
         if signal == Signal::Answered {
-            self.record_answer(pass);
+            self.record_answer(pass, now);
             return None;
         }
         if signal != Signal::Nothing && pass.call > self.answered_call {
@@ -149,8 +152,9 @@ impl Evidence {
                 if self.tally.record(pass, true) && self.tally.reaches(settings) {
                     (self.calls, true)
                 } else {
-                    let run =
-                        run.filter(|run| settings.failures.is_none() && self.is_surprising(run, is_barred))?;
+                    let run = run
+                        .filter(|run| settings.failures.is_none() && self.is_surprising(run, is_barred))
+                        .filter(|run| is_barred || !self.may_be_full(run, settings, now))?;
                     (run.first_call, false)
                 }
             }
@@ -163,9 +167,9 @@ impl Evidence {
         Some(Trip { after_call, binds, is_barred, lasted, suspects: self.suspects.clone() })
     }
 
-    fn record_answer(&mut self, pass: Pass) {
+    fn record_answer(&mut self, pass: Pass, now: Instant) {
         self.usual_failures += GAIN * (std::mem::take(&mut self.failures) - self.usual_failures);
-        self.silence = None;
+        (self.silence, self.answer_time) = (None, Some(now.saturating_duration_since(pass.sent)));
         self.tally.record(pass, false);
         if pass.call > self.answered_call {
             self.forget_up_to(pass.call, pass.request);
@@ -185,23 +189,23 @@ impl Evidence {
         if !pass.is_first_attempt || pass.request <= self.answered_request {
             return None;
         }
-        let mut first = pass.request;
         let mut run = Streak {
-            last_request: first,
+            first_request: pass.request,
+            last_request: pass.request,
             first_call: pass.call,
             began: pass.sent,
             failures: u32::from(failed),
         };
-        if let Some(after) = self.runs.remove(&(first + 1)) {
+        if let Some(after) = self.runs.remove(&(pass.request + 1)) {
             (run.last_request, run.failures) = (after.last_request, run.failures + after.failures);
         }
-        if let Some((start, before)) = self.runs.range(..first).next_back()
-            && before.last_request + 1 == first
+        if let Some((_, before)) = self.runs.range(..pass.request).next_back()
+            && before.last_request + 1 == pass.request
         {
-            (first, run.first_call, run.began) = (*start, before.first_call, before.began);
-            run.failures = run.failures.saturating_add(before.failures);
+            let failures = run.failures.saturating_add(before.failures);
+            run = Streak { last_request: run.last_request, failures, ..*before };
         }
-        self.runs.insert(first, run);
+        self.runs.insert(run.first_request, run);
         Some(run)
     }
 
@@ -209,6 +213,14 @@ impl Evidence {
         let failure_rate = self.usual_failures / (1.0 + self.usual_failures);
         let shortest = if is_barred { SHORTEST_BARRED_RUN } else { SHORTEST_RUN };
         run.failures >= shortest && failure_rate.powf(f64::from(run.failures)) <= SURPRISE
+    }
+
+    /// A host that is full fails every call until it has finished one. So a run says nothing while an earlier call is under
+    /// way and nobody has been answered since it began, unless that has lasted too long.
+    fn may_be_full(&self, run: &Streak, settings: &BreakerSettings, now: Instant) -> bool {
+        run.first_request > self.answered_request + 1
+            && self.silence.as_ref().is_some_and(|silence| silence.since <= run.began)
+            && now < run.began + self.answer_time.map_or(settings.hold, |time| settings.hold.min(2 * time))
     }
 
     /// A caller left before its reply. True if by now nobody has been answered for a whole `timeout`.

@@ -180,7 +180,8 @@ impl Outage {
 
     fn outlasted_at(&self, settings: &BreakerSettings) -> Option<Instant> {
         let probe = self.probe.filter(|probe| probe.is_under_way && !self.binds)?;
-        Some(probe.sent + (2 * self.suspects.slowest_failure).max(settings.probe_interval))
+        let least = self.interval(settings, PROBE_SPACING).min(settings.probe_interval);
+        Some(probe.sent + (2 * self.suspects.slowest_failure).max(least))
     }
 
     fn probing_until(&self) -> Option<Instant> {
