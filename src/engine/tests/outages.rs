@@ -125,6 +125,33 @@ fn calls_that_hang_as_an_outage_begins_do_not_keep_the_circuit_closed() {
 }
 
 #[test]
+fn a_few_calls_that_hang_do_not_make_an_outage_look_like_a_limit_on_concurrency() {
+    for (hanging, begins, lasts, rate, latency) in [
+        (1, 0.0, 3.0, 100.0, 0.1),
+        (1, 0.0, 4.5, 30.0, 0.1),
+        (20, 0.0, 3.0, 100.0, 0.1),
+        (1, 2.0, 0.45, 15.0, 0.02),
+    ] {
+        simulate(async move {
+            let mut hung = 0;
+            let world = World::new("", 1, move |hit| {
+                let is_down = (begins..begins + lasts).contains(&hit.at);
+                hung += i32::from(is_down);
+                match is_down {
+                    true if hung <= hanging => hang(),
+                    true => status(503),
+                    false => status(200).after(latency),
+                }
+            });
+            let results = world.traffic(rate, 12.0, |index| get(format!("/?id={index}"))).await;
+            let later = &results[((begins + lasts + 1.0) * rate) as usize..];
+            let slowest = later.iter().map(|ended| ended.took).fold(0.0, f64::max);
+            assert!(served(later) == 1.0 && slowest < 1.0, "{hanging} hang, {rate} a second: {slowest} s");
+        });
+    }
+}
+
+#[test]
 fn a_host_that_answers_nobody_opens_the_circuit_though_callers_leave_first() {
     simulate(async {
         let world = World::new("", 1, |_| hang());

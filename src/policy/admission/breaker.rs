@@ -159,7 +159,7 @@ impl Breaker {
     /// `latency` is how long a good reply usually takes.
     pub fn obstacle(&mut self, who: &Ticket, latency: Duration, now: Instant) -> Option<Obstacle> {
         self.finish_recovery(now);
-        if matches!(&self.phase, Phase::Open(outage) if outage.is_outlasted(&self.settings, now)) {
+        if matches!(&self.phase, Phase::Open(outage) if outage.is_outlasted(&self.settings, latency, now)) {
             self.recover(now);
         }
         match &mut self.phase {

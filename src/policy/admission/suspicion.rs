@@ -96,13 +96,14 @@ impl Suspicion {
         Some((self.accepted - 0.5) / span.as_secs_f64()).filter(|rate| rate.is_finite()).unwrap_or(0.0)
     }
 
-    /// The limit on calls in flight, if each was refused with somewhat more company than accepted calls have. Slow
+    /// The limit on calls in flight, if each was refused with more company than accepted calls have. Slow
     /// refusals would be company themselves.
     pub fn slots(&self, usage: &Usage, refusal_time: Duration, latency: Duration) -> Option<f64> {
         let (slots, usual) = (f64::from(self.fewest_in_flight), usage.usual_in_flight);
-        // When traffic has only just begun, `usual` lags. Calls that were accepted only as others ended show it too.
-        let is_near =
-            slots <= 2.0 * (usual + 1.0) || f64::from(usage.in_flight) < slots + self.accepted / 2.0;
-        (usual < slots && is_near && 2 * refusal_time < latency).then_some(slots)
+        // Under such a limit a call is accepted only as another ends, so the company does not grow with them. While
+        // refusals go on, they add a little.
+        let is_level =
+            f64::from(usage.in_flight) < slots + if self.is_mixed { self.accepted / 2.0 } else { 0.0 };
+        (usual < slots && is_level && 2 * refusal_time < latency).then_some(slots)
     }
 }

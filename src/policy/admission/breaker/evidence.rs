@@ -16,6 +16,8 @@ pub const SHORTEST_RUN: u32 = 10;
 pub const SHORTEST_BARRED_RUN: u32 = SHORTEST_RUN / 2;
 /// A run opens the breaker when chance would produce it this rarely. A false alarm costs one probe interval.
 const SURPRISE: f64 = 1e-4;
+/// The calls that a host fails for each that it is working on, at four times its capacity.
+const EXCESS_OF_FULL_HOST: u64 = 3;
 /// `circuit.failure_rate` is taken over this many results at least, and over one machine word at most.
 const FEWEST_RESULTS: u32 = 20;
 
@@ -215,12 +217,16 @@ impl Evidence {
         run.failures >= shortest && failure_rate.powf(f64::from(run.failures)) <= SURPRISE
     }
 
-    /// A host that is full fails every call until it has finished one. So a run says nothing while an earlier call is under
-    /// way and nobody has been answered since it began, unless that has lasted too long.
+    /// A host that is full fails every call until it has finished one. So a run says nothing while it is short beside the
+    /// earlier calls under way, whose answers are not yet overdue.
     fn may_be_full(&self, run: &Streak, settings: &BreakerSettings, now: Instant) -> bool {
-        run.first_request > self.answered_request + 1
-            && self.silence.as_ref().is_some_and(|silence| silence.since <= run.began)
+        let under_way = || {
+            let ended = self.runs.range(..run.first_request).map(|(first, run)| run.last_request + 1 - first);
+            (run.first_request - 1).saturating_sub(self.answered_request + ended.sum::<u64>())
+        };
+        self.silence.as_ref().is_some_and(|silence| silence.since <= run.began)
             && now < run.began + self.answer_time.map_or(settings.hold, |time| settings.hold.min(2 * time))
+            && u64::from(run.failures) <= EXCESS_OF_FULL_HOST * under_way()
     }
 
     /// A caller left before its reply. True if by now nobody has been answered for a whole `timeout`.

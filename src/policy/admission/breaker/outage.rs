@@ -80,8 +80,8 @@ impl Outage {
 
     /// A good reply can take far longer than a failure. So a probe that has outlasted every failure twice over
     /// is taken for a good one.
-    pub fn is_outlasted(&self, settings: &BreakerSettings, now: Instant) -> bool {
-        self.outlasted_at(settings).is_some_and(|at| at <= now)
+    pub fn is_outlasted(&self, settings: &BreakerSettings, latency: Duration, now: Instant) -> bool {
+        self.outlasted_at(settings, latency).is_some_and(|at| at <= now)
     }
 
     pub fn is_probing(&self, now: Instant) -> bool {
@@ -142,7 +142,7 @@ impl Outage {
         Some(Obstacle {
             is_quota: false,
             opens,
-            look_again: look_again.into_iter().chain(self.outlasted_at(settings)).min(),
+            look_again: look_again.into_iter().chain(self.outlasted_at(settings, latency)).min(),
             spacing: None,
             basis: if self.binds || self.is_confirmed { Basis::Fact } else { Basis::Guess },
         })
@@ -178,9 +178,13 @@ impl Outage {
         matters
     }
 
-    fn outlasted_at(&self, settings: &BreakerSettings) -> Option<Instant> {
+    fn outlasted_at(&self, settings: &BreakerSettings, latency: Duration) -> Option<Instant> {
         let probe = self.probe.filter(|probe| probe.is_under_way && !self.binds)?;
-        let least = self.interval(settings, PROBE_SPACING).min(settings.probe_interval);
+        // It may only be hanging, so it gets a whole interval to be answered, unless that is too short for any good reply.
+        let mut least = settings.probe_interval;
+        if latency > least {
+            least = least.min(self.interval(settings, PROBE_SPACING));
+        }
         Some(probe.sent + (2 * self.suspects.slowest_failure).max(least))
     }
 
