@@ -1,5 +1,8 @@
+use std::rc::Rc;
+
 use bytes::Bytes;
-use tokio::time::sleep;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
 
 use super::world::{Answer, Ended, Hit, World, get, get_as, secs, served, simulate, status};
 use crate::call::Call;
@@ -141,27 +144,55 @@ fn a_busy_host_that_is_full_is_kept_full_from_the_start() {
 }
 
 #[test]
-fn slow_refusals_are_not_taken_for_calls_that_got_through() {
-    for (limit, latency) in [(200.0, 1.0), (200.0, 2.5), (50.0, 2.0)] {
-        simulate(async move {
-            let world = World::new("", 1, limited(Limiter::Bucket { burst: 0.1 }, limit, latency, false));
-            world.traffic(limit * 1.8, 15.0, |index| get(format!("/?id={index}"))).await;
-            let rate = world.hits().iter().filter(|hit| (4.0..14.0).contains(&hit.at)).count() as f64 / 10.0;
-            assert!((rate / limit - 1.0).abs() <= 0.1, "{limit} a second, {latency} s: {rate}");
-        });
-    }
+fn callers_who_hang_up_do_not_send_half_the_line_at_once() {
+    simulate(async {
+        let world = World::new("", 1, limited(Limiter::Bucket { burst: 1.0 }, 100.0, 0.02, false));
+        for index in 0..4000 {
+            let world = Rc::clone(&world);
+            spawn_local(async move { timeout(secs(5.0), world.call(get(format!("/?id={index}")))).await });
+            sleep(secs(0.005)).await;
+        }
+        let hits = world.hits();
+        let in_a_second = |first: usize| hits[first..].partition_point(|hit| hit.at < hits[first].at + 1.0);
+        let most = (0..hits.len()).map(in_a_second).max().unwrap();
+        assert!(most <= 2 * 200, "{most}");
+    });
 }
 
 #[test]
-fn refusals_at_the_end_of_a_window_do_not_cost_a_slow_api_the_next() {
+fn the_retries_of_a_small_burst_do_not_all_leave_at_the_first_success() {
     simulate(async {
-        let mut limiter = limited(Limiter::Window { offset: 0.0 }, 500.0, 0.005, true);
-        let world = World::new("", 1, move |hit| limiter(hit).with_success_after(2.0));
-        let results = world.traffic(530.0, 20.0, |index| get(format!("/?id={index}"))).await;
-        let in_time = |ended: &&Ended| ended.outcome == Outcome::Success && ended.at < 22.0;
-        let per_second = results.iter().filter(in_time).count() as f64 / 20.0;
-        assert!(per_second >= 450.0, "{per_second}");
+        let world = World::new("", 1, limited(Limiter::Bucket { burst: 1.0 }, 0.5, 0.02, false));
+        let results = world.traffic(20.0, 0.4, |index| get(format!("/?id={index}"))).await;
+        assert!(served(&results) >= 0.75, "{}", served(&results));
     });
+}
+
+#[test]
+fn light_traffic_is_soon_retried_after_a_run_of_refusals() {
+    simulate(async {
+        let world =
+            World::new("", 1, |hit| status(if (5.0..9.0).contains(&hit.at) { 429 } else { 200 }).after(0.02));
+        let results = world.traffic(2.0, 10.5, |index| get(format!("/?id={index}"))).await;
+        assert!(served(&results) == 1.0 && last_end(&results) < 11.0, "{}", last_end(&results));
+    });
+}
+
+#[test]
+fn a_stop_is_not_learned_as_a_slow_rate() {
+    for lasts in [3.0, 4.0, 6.0, 8.0, 9.0] {
+        simulate(async move {
+            let (mut limiter, ends) =
+                (limited(Limiter::Bucket { burst: 0.1 }, 100.0, 0.02, false), 4.0 + lasts);
+            let world = World::new("", 1, move |hit| match (4.0..ends).contains(&hit.at) {
+                true => status(429),
+                false => limiter(hit),
+            });
+            world.traffic(130.0, ends + 4.0, |index| get(format!("/?id={index}"))).await;
+            let calls = world.hits().iter().filter(|hit| (1.0..3.0).contains(&(hit.at - ends))).count();
+            assert!(calls >= 130, "{lasts} s: {calls}");
+        });
+    }
 }
 
 #[test]

@@ -62,10 +62,6 @@ impl Answer {
         Self { latency: secs(seconds), ..self }
     }
 
-    pub fn with_success_after(self, seconds: f64) -> Self {
-        if self.reply.status().is_success() { self.after(seconds) } else { self }
-    }
-
     pub fn body(mut self, body: impl Into<Bytes>) -> Self {
         *self.reply.body_mut() = Full::new(body.into());
         self

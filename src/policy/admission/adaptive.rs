@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::bucket::{Bucket, Refill};
 use super::obstacle::{Basis, Obstacle};
 use super::suspicion::{FEWEST_REFUSALS, Suspicion};
-use super::usage::Usage;
+use super::usage::{ReplyTimes, Usage};
 use super::{LONGEST_WINDOW, SHORTEST_WINDOW};
 use crate::policy::seconds;
 
@@ -150,19 +150,20 @@ impl AdaptiveLimit {
                 .for_each(|refusal| self.suspect(&sample.usage, refusal, latency, now));
         };
         let Some(given) = sample.given.filter(|_| sample.usage.last_sent >= learned.since) else { return };
-        if let Some(mut suspicion) = learned.provisional {
+        let times = ReplyTimes { refusal: learned.lag, good: latency };
+        if let Some(suspicion) = &mut learned.provisional {
             suspicion.record(&sample.usage, refusal.is_some());
-            if suspicion.was_outage(&sample.usage) {
-                return self.learned = None;
-            }
+            let was_outage = suspicion.was_outage(&sample.usage);
             if suspicion.is_measured() {
                 // The first refusals may have come just after a stop, when little had got through yet.
-                let most = sample.usage.most_goodput(learned.lag, latency);
-                let goodput = sample.usage.goodput(most).max(learned.floor / FLOOR);
-                return *learned =
-                    LearnedLimit::measured(&suspicion, &sample.usage, goodput, learned.lag, latency, now);
+                let least = learned.floor / FLOOR;
+                let measured = || LearnedLimit::measured(suspicion, &sample.usage, least, times, now);
+                return self.learned = (!was_outage).then(measured);
             }
-            learned.provisional = Some(suspicion);
+            // Light traffic may not have met a limit again yet, so each accepted call lets just one more retry go.
+            if let Some(bucket) = learned.bucket.as_mut().filter(|_| was_outage) {
+                bucket.level = 1.0;
+            }
         }
         let is_enforced = is_enforced && learned.provisional.is_none();
         let (in_flight, has_slots) = (f64::from(sample.usage.in_flight), learned.bucket.is_none());
@@ -170,17 +171,16 @@ impl AdaptiveLimit {
         learned.is_confirmed |= refusal.is_some() && learned.accepted >= CONFIRMING_RUN;
         if refusal.is_none() {
             learned.last_accepted = now;
-        } else if !has_slots
-            && learned.accepted == 0.0
-            && now > learned.last_accepted + 2 * learned.window() + learned.lag
-        {
+        } else if learned.is_in_vain(now) {
             return self.learned = None;
         }
         match refusal {
             // Retries would take each slot as it came free, ahead of the first attempts that no longer wait for one.
-            _ if has_slots && !is_enforced => learned.become_rate(&sample.usage, now),
+            _ if has_slots && !is_enforced => learned.become_rate(&sample.usage, times, now),
             // Had concurrency been the cause, a call with so little company would have been accepted.
-            Some(_) if has_slots && in_flight < learned.floor => learned.become_rate(&sample.usage, now),
+            Some(_) if has_slots && in_flight < learned.floor => {
+                learned.become_rate(&sample.usage, times, now)
+            }
             Some(_) if has_slots => learned.meet(in_flight.min(learned.value.floor())),
             Some(refusal) => learned.fall(sample, given, refusal, is_enforced),
             None => learned.rise(sample, given, is_enforced),
@@ -222,7 +222,8 @@ impl AdaptiveLimit {
             && self.has_relented
             && suspicion.shows_futile_retries();
         let slowest = if may_be_slow { LONGEST_WINDOW.as_secs_f64().recip() } else { SLOW_RATE };
-        let goodput = usage.goodput(usage.most_goodput(refusal.took, latency));
+        let times = ReplyTimes { refusal: refusal.took, good: latency };
+        let goodput = usage.goodput(0.0, times);
         // With next to nothing getting through, it is an outage, or a limit too slow for a pace to help.
         if goodput < slowest * FLOOR || !(refusal.began_pause || suspicion.is_strong(usage)) {
             return self.suspicion = Some(suspicion);
@@ -232,7 +233,7 @@ impl AdaptiveLimit {
         self.learned = Some(if refusal.began_pause {
             rate()
         } else if suspicion.is_measured() {
-            LearnedLimit::measured(&suspicion, usage, goodput, refusal.took, latency, now)
+            LearnedLimit::measured(&suspicion, usage, goodput, times, now)
         } else {
             LearnedLimit { provisional: Some(suspicion), ..rate() }
         });
@@ -243,16 +244,16 @@ impl LearnedLimit {
     fn measured(
         suspicion: &Suspicion,
         usage: &Usage,
-        goodput: f64,
-        lag: Duration,
-        latency: Duration,
+        least_rate: f64,
+        times: ReplyTimes,
         now: Instant,
     ) -> Self {
-        match suspicion.slots(usage, lag, latency) {
-            Some(slots) => Self::new(slots, (slots * (1.0 - 2.0 * MARGIN) - 1.0).max(1.0), lag, now),
+        match suspicion.slots(usage, times) {
+            Some(slots) => {
+                Self::new(slots, (slots * (1.0 - 2.0 * MARGIN) - 1.0).max(1.0), times.refusal, now)
+            }
             None => {
-                let refill = suspicion.refill(usage).min(usage.most_goodput(lag, latency));
-                Self::rate(goodput.max(refill), lag, now)
+                Self::rate(usage.goodput(suspicion.refill(usage), times).max(least_rate), times.refusal, now)
             }
         }
     }
@@ -283,8 +284,17 @@ impl LearnedLimit {
         Self { bucket, ..Self::new(rate, rate * FLOOR, lag, now) }
     }
 
-    fn become_rate(&mut self, usage: &Usage, now: Instant) {
-        *self = Self::rate(usage.goodput(f64::INFINITY).max(SLOW_RATE), self.lag, now);
+    fn become_rate(&mut self, usage: &Usage, times: ReplyTimes, now: Instant) {
+        *self = Self::rate(usage.goodput(0.0, times).max(SLOW_RATE), self.lag, now);
+    }
+
+    /// It spaces out first attempts, and nothing gets through at that rate either. One that holds only retries stays, or
+    /// they would all leave while nothing is accepted.
+    fn is_in_vain(&self, now: Instant) -> bool {
+        self.bucket.is_some()
+            && self.provisional.is_none()
+            && self.accepted == 0.0
+            && now > self.last_accepted + 2 * self.window() + self.lag
     }
 
     /// Long enough for some calls, and for their refusals to come back.

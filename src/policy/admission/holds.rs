@@ -11,6 +11,8 @@ const TOLERATED: f64 = 0.05;
 const REQUESTS_FOR_A_LOSS: f64 = 100.0;
 /// In an overload, those still held leave this much faster than they came. More could bring a ban or a collapse.
 const CATCH_UP: f64 = 0.1;
+/// Holds end this share of a caller's patience early. All who have been held longer leave at once, so it is small.
+const SPARE: f64 = 0.1;
 /// However many were lost, holds are tried again after this long.
 const MEMORY: Duration = Duration::from_secs(600);
 
@@ -34,10 +36,17 @@ impl Cutback {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Loss {
-    /// The caller was not served, and left after this long.
+    /// The caller left unserved, and could have borne a hold of this length.
     Left(Duration),
     /// A hold of this length ended before the request's turn came.
     RanOut(Duration),
+}
+
+impl Loss {
+    /// Of a caller who left after `stay`. It needs time for a reply too, which usually takes `latency`.
+    pub fn left_after(stay: Duration, latency: Duration) -> Self {
+        Self::Left(stay.mul_f64(1.0 - SPARE).saturating_sub(2 * latency).max(stay / 2))
+    }
 }
 
 #[derive(Debug)]
@@ -77,10 +86,11 @@ impl Holds {
         (*lost, *last_loss) = (*lost + 1.0, now);
         match loss {
             _ if *lost <= TOLERATED * f64::from(*held) => return false,
-            // A caller also needs time for its reply, so it could bear half of its stay. Each change has the whole line
-            // asked again, so small ones are left out.
-            Loss::Left(stay) if cutback.longest.is_none_or(|longest| stay < longest + longest / 2) => {
-                cutback.longest = Some(stay / 2);
+            // Each change has the whole line asked again, so small ones are left out.
+            Loss::Left(hold)
+                if cutback.longest.is_none_or(|longest| hold < longest.mul_f64(1.0 - SPARE / 2.0)) =>
+            {
+                cutback.longest = Some(hold);
             }
             Loss::RanOut(hold) if cutback.overload.is_none() => cutback.overload = Some((now, hold)),
             _ => return false,

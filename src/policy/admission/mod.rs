@@ -345,10 +345,10 @@ impl Admission {
         is_lost: bool,
         now: Instant,
     ) {
-        let holds = &mut self.lanes[lane].scopes.holds;
-        let loss = Loss::Left(now.saturating_duration_since(arrived));
-        self.has_shortened_holds |= is_lost && holds.record_loss(account, loss, now);
-        holds.end(account);
+        let Lane { scopes, health, .. } = &mut self.lanes[lane];
+        let loss = Loss::left_after(now.saturating_duration_since(arrived), health.usual_latency());
+        self.has_shortened_holds |= is_lost && scopes.holds.record_loss(account, loss, now);
+        scopes.holds.end(account);
     }
 
     /// False if a retry would be refused for want of credit, so that it need not wait to hear that.

@@ -285,7 +285,9 @@ impl Scopes {
     ) {
         let is_own = draw.owner != EVERYONE;
         let usage = if is_own { self.usage.get_mut(&scope.id) } else { Some(&mut self.all) };
-        usage.into_iter().for_each(|usage| usage.record_result(&mut draw.sample.usage, refusal.is_some()));
+        if let Some(usage) = usage {
+            draw.sample.usage = usage.record_result(draw.sample.usage, refusal.is_some());
+        }
         if refusal.is_some()
             && let Some(throttle) = self.throttle(draw.owner, is_own && scope.is_stated, now)
         {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::SHORTEST_WINDOW;
 use super::breaker::SHORTEST_RUN;
-use super::usage::Usage;
+use super::usage::{ReplyTimes, Usage};
 
 /// Up to one refusal for every two accepted calls is left to retries, which is most of what the budget pays for.
 const TOLERATED_FOR_EACH_ACCEPTED: f64 = 0.5;
@@ -98,12 +98,12 @@ impl Suspicion {
 
     /// The limit on calls in flight, if each was refused with more company than accepted calls have. Slow
     /// refusals would be company themselves.
-    pub fn slots(&self, usage: &Usage, refusal_time: Duration, latency: Duration) -> Option<f64> {
+    pub fn slots(&self, usage: &Usage, times: ReplyTimes) -> Option<f64> {
         let (slots, usual) = (f64::from(self.fewest_in_flight), usage.usual_in_flight);
         // Under such a limit a call is accepted only as another ends, so the company does not grow with them. While
         // refusals go on, they add a little.
         let is_level =
             f64::from(usage.in_flight) < slots + if self.is_mixed { self.accepted / 2.0 } else { 0.0 };
-        (usual < slots && is_level && 2 * refusal_time < latency).then_some(slots)
+        (usual < slots && is_level && times.is_refusal_quicker()).then_some(slots)
     }
 }

@@ -193,6 +193,10 @@ impl Throttle {
         if refusal.is_some() && self.barred_until.is_some() {
             return self.limit.record_pause(sample);
         }
+        // So they are during a stop, in which a new limit would be measured by how little is sent.
+        if refusal.is_some() && self.breaker.outage(now).is_some_and(|outage| outage.age > SHORTEST_WINDOW) {
+            return;
+        }
         self.limit.record(sample, refusal, !is_overloaded || self.limit.has_met_pause(), latency, now);
     }
 

@@ -5,6 +5,19 @@ use std::time::{Duration, Instant};
 use super::{SHORTEST_WINDOW, fade};
 use crate::policy::GAIN;
 
+/// How long a refusal has taken, and how long a good reply usually does.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyTimes {
+    pub refusal: Duration,
+    pub good: Duration,
+}
+
+impl ReplyTimes {
+    pub fn is_refusal_quicker(self) -> bool {
+        2 * self.refusal < self.good
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     /// How many calls it has made.
@@ -53,11 +66,9 @@ impl Usage {
         before
     }
 
-    /// Adds to `at_send` what has been seen since.
-    pub fn record_result(&mut self, at_send: &mut Self, is_refused: bool) {
+    /// Returns `at_send` with the results that have come since.
+    pub fn record_result(&mut self, at_send: Self, is_refused: bool) -> Self {
         (self.results, self.accepted) = (self.results + 1.0, self.accepted + f64::from(!is_refused));
-        (at_send.results, at_send.accepted) = (self.results, self.accepted);
-        at_send.offered = at_send.offered.max(self.offered);
         if is_refused {
             self.recent = (self.recent - weight(at_send.last_sent, self.last_sent)).max(0.0);
         } else {
@@ -67,19 +78,20 @@ impl Usage {
             (self.gap, self.last_accepted) =
                 (usual + GAIN * (gap - usual), self.last_accepted.max(at_send.last_sent));
         }
+        let offered = at_send.offered.max(self.offered);
+        Self { offered, results: self.results, accepted: self.accepted, ..at_send }
     }
 
-    /// Calls a second that get through. Under light traffic one second is too short to tell, so the last few calls do.
-    pub fn goodput(&self, most: f64) -> f64 {
+    /// Calls a second that get through. `refill` is what other evidence shows them to be at least.
+    pub fn goodput(&self, refill: f64, times: ReplyTimes) -> f64 {
+        let mut busy = self.recent.max(refill);
+        // A call counts as accepted until its refusal comes. If many more leave by then, the share of the results is a bound.
+        if !times.is_refusal_quicker() && times.refusal > SHORTEST_WINDOW / 10 {
+            busy = busy.min(self.offered * (self.accepted + 1.0) / (self.results + 1.0));
+        }
+        // Under light traffic one second is too short to tell, so the last few calls do.
         let quiet = self.last_sent.saturating_duration_since(self.last_accepted).as_secs_f64();
-        self.recent.min(most).max((self.gap + GAIN * quiet).max(GAIN).recip())
-    }
-
-    /// A call counts as accepted until its refusal comes. If that takes about as long as a good reply, and long enough for
-    /// many more calls to leave, the share of the results bounds what gets through.
-    pub fn most_goodput(&self, refusal_time: Duration, latency: Duration) -> f64 {
-        let is_slow = 2 * refusal_time >= latency && refusal_time > SHORTEST_WINDOW / 10;
-        if is_slow { self.offered * (self.accepted + 1.0) / (self.results + 1.0) } else { f64::INFINITY }
+        busy.max((self.gap + GAIN * quiet).max(GAIN).recip())
     }
 
     pub fn per_second(&self, now: Instant) -> f64 {

@@ -23,6 +23,17 @@ fn callers_are_no_worse_off_than_with_a_direct_call() {
 }
 
 #[test]
+fn a_slow_api_with_fixed_windows_is_not_driven_into_a_ban() {
+    let config = Config::parse("defaults", "upstreams.api.url = 'http://api.invalid'").unwrap();
+    // Refusals are as slow as good replies in the first, and come at once in the second.
+    for seed in [14_001_331, 14_001_295] {
+        let Comparison { family, retryd, direct, .. } = &survey(&config, None, seed, 1).unwrap()[0];
+        assert_eq!(*family, Family::Ban);
+        assert!(retryd.served >= direct.served - 2.0, "{seed}: {} against {}", retryd.served, direct.served);
+    }
+}
+
+#[test]
 fn a_world_in_which_many_retries_wake_together_replays_exactly() {
     let config = Config::parse("defaults", "upstreams.api.url = 'http://api.invalid'").unwrap();
     let [first, second] = [(); 2].map(|()| {
