@@ -179,6 +179,30 @@ fn light_traffic_is_soon_retried_after_a_run_of_refusals() {
 }
 
 #[test]
+fn workers_that_all_wait_for_credit_do_not_stall_after_a_run_of_refusals() {
+    for (workers, lasts) in [(6, 1.0), (8, 3.0), (30, 4.0)] {
+        simulate(async move {
+            let ends = 4.0 + lasts;
+            let world = World::new("", 1, move |hit| {
+                status(if (4.0..ends).contains(&hit.at) { 429 } else { 200 }).after(0.1)
+            });
+            for worker in 0..workers {
+                let world = Rc::clone(&world);
+                spawn_local(async move {
+                    for index in 0.. {
+                        world.call(get(format!("/?id={worker}-{index}"))).await;
+                        sleep(secs(0.001)).await;
+                    }
+                });
+            }
+            sleep(secs(ends + 10.0)).await;
+            let calls = world.hits().iter().filter(|hit| hit.at >= ends + 8.0).count();
+            assert!(calls >= workers * 15, "{workers} workers: {calls}");
+        });
+    }
+}
+
+#[test]
 fn a_stop_is_not_learned_as_a_slow_rate() {
     for lasts in [3.0, 4.0, 6.0, 8.0, 9.0] {
         simulate(async move {

@@ -53,15 +53,20 @@ impl Budget {
         }
     }
 
-    /// `None` if a retry can be paid for now.
-    pub fn lacks_credit_until(&mut self, now: Instant) -> Option<Instant> {
+    /// `None` if a retry can be paid for now. If every caller waits for credit, nobody earns any. So from `probe` on, a
+    /// retry may run up a debt of half the resting credit.
+    pub fn lacks_credit_until(&mut self, probe: Option<Instant>, now: Instant) -> Option<Instant> {
         if self.renews_at.take_if(|renewal| *renewal <= now).is_some() {
             (self.bucket.level, self.failing_share) = (self.bucket.level.max(self.bucket.size), 0.0);
         }
         // With `burst = 0` there never is any.
-        let next = if self.refills() { self.bucket.ready_at(1.0, now) } else { Some(now) };
-        next.filter(|_| self.settings.enabled)
-            .map(|next| self.renews_at.map_or(next, |renewal| renewal.min(next)))
+        if !self.settings.enabled || !self.refills() {
+            return self.settings.enabled.then_some(now);
+        }
+        let credit = self.bucket.ready_at(1.0, now)?;
+        let loan = probe
+            .map(|probe| self.bucket.ready_at(1.0 - self.bucket.size / 2.0, now).unwrap_or(now).max(probe));
+        [Some(credit), loan, self.renews_at].into_iter().flatten().min().filter(|next| now < *next)
     }
 
     pub fn renew_at(&mut self, time: Instant) {

@@ -14,6 +14,7 @@ use super::pool::Pool;
 use super::scopes::{Draws, EVERYONE, Scopes, Settled};
 use super::tenants::Tenants;
 use super::ticket::{CallReport, Ticket};
+use super::usage::Usage;
 use crate::policy::Priority;
 use crate::policy::cost::{Cost, Unit};
 use crate::policy::health::Health;
@@ -193,6 +194,8 @@ impl Lane {
                 let is_paced = !circuit.is_closed()
                     || (ticket.was_throttled && ticket.priority != Priority::Interactive)
                     || ticket.scope.is_some_and(|scope| self.scopes.is_pacing(scope, ticket, now));
+                let scope = ticket.scope.filter(|_| ticket.was_throttled);
+                let probe = scope.and_then(|scope| self.scopes.usage_of(scope.id)).map(Usage::next_probe);
                 let (owner, budget) = self.payer(ticket);
                 // Retries that something spaces out will mostly succeed and earn more, so they wait for credit. So does
                 // background work, which has the time.
@@ -201,7 +204,8 @@ impl Lane {
                 } else {
                     Basis::Lasting
                 };
-                let look_again = Some(budget.lacks_credit_until(now)?);
+                let look_again =
+                    Some(budget.lacks_credit_until(probe.filter(|_| basis == Basis::Guess), now)?);
                 Some((owner, Obstacle { look_again, ..Obstacle::no_slot(basis, Duration::ZERO, now) }))
             }
             _ if self.scopes.is_calm() => None,

@@ -93,6 +93,7 @@ proptest! {
     fn futile_retries_stay_within_the_budget(
         ratio in 0.0..1.0,
         burst in 0_u32..50,
+        is_probe: bool,
         steps in prop::collection::vec((millis(50), 0..4), 0..300),
     ) {
         let start = Instant::now();
@@ -102,13 +103,14 @@ proptest! {
             now += *gap;
             budget.earn(&ticket(guessed(1), 1, now), 0, now);
             for _ in 0..*wanted {
-                if budget.lacks_credit_until(now).is_none() {
+                if budget.lacks_credit_until(is_probe.then_some(now), now).is_none() {
                     budget.spend(now);
                     retries += 1;
                 }
             }
         }
-        let earned = f64::from(burst) + ratio * steps.len() as f64 + (now - start).as_secs_f64();
+        let debt = if is_probe { f64::from(burst) / 2.0 } else { 0.0 };
+        let earned = f64::from(burst) + debt + ratio * steps.len() as f64 + (now - start).as_secs_f64();
         prop_assert!(f64::from(retries) <= earned);
     }
 

@@ -94,6 +94,11 @@ impl Usage {
         busy.max((self.gap + GAIN * quiet).max(GAIN).recip())
     }
 
+    /// When it will have been idle for as long as its calls were refused before that.
+    pub fn next_probe(&self) -> Instant {
+        self.last_sent + self.last_sent.saturating_duration_since(self.last_accepted).max(SHORTEST_WINDOW)
+    }
+
     pub fn per_second(&self, now: Instant) -> f64 {
         self.recent * weight(self.last_sent, now)
     }
