@@ -288,11 +288,9 @@ impl LearnedLimit {
         *self = Self::rate(usage.goodput(0.0, times).max(SLOW_RATE), self.lag, now);
     }
 
-    /// It spaces out first attempts, and nothing gets through at that rate either. One that holds only retries stays, or
-    /// they would all leave while nothing is accepted.
+    /// Nothing gets through at this rate either, so its retries are left to the budget.
     fn is_in_vain(&self, now: Instant) -> bool {
         self.bucket.is_some()
-            && self.provisional.is_none()
             && self.accepted == 0.0
             && now > self.last_accepted + 2 * self.window() + self.lag
     }
