@@ -115,7 +115,7 @@ fn print_queue_terms(policy: &Policy, indent: &str, out: &mut impl Write) -> io:
     if policy.mode != Mode::Direct {
         writeln!(
             out,
-            "{indent}warning: an SDK may read the 202 of mode = \"{}\" as success",
+            "{indent}note: an SDK may read the 202 of mode = \"{}\" as success",
             policy.mode.name()
         )?;
     }

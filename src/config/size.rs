@@ -26,12 +26,19 @@ pub(super) fn check_size(root: &Node) -> Result<()> {
         }
         let presets_routes =
             own.optional("preset", Preset::read)?.map_or(0, |preset| count(&preset, "routes"));
-        let [own_routes, presets_routes, keys] = [routes + 1, presets_routes + 1, count(own, "keys").max(1)];
-        resolved += own_routes * presets_routes * keys;
+        let factors = [
+            (routes + 1, "routes with the default one"),
+            (presets_routes + 1, "of its preset"),
+            (count(own, "keys").max(1), "keys"),
+        ];
+        resolved += factors.iter().map(|(factor, _)| factor).product::<usize>();
         if resolved > MOST_RESOLVED_ROUTES {
+            let shown = factors.iter().enumerate().filter(|(place, (factor, _))| *place == 0 || *factor > 1);
+            let product =
+                Vec::from_iter(shown.map(|(_, (factor, what))| format!("{factor} {what}"))).join(" × ");
             return Err(own.error(format!(
-                "its {own_routes} routes × {presets_routes} of its preset × {keys} keys, counting the default ones, bring \
-                 the configuration to {resolved}, which is over {MOST_RESOLVED_ROUTES} routes. Use fewer routes or keys"
+                "its {product} bring the configuration to {resolved}, which is over {MOST_RESOLVED_ROUTES} routes. \
+                 Use fewer routes or keys"
             )));
         }
     }

@@ -96,7 +96,7 @@ impl Problem {
             (Outcome::Overloaded, _) => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 "connection_limit_reached",
-                "More is asked of the upstream than it can take.",
+                "More is asked of the upstream than its limits allow.",
             ),
             (Outcome::NoCredentials, _) => (
                 StatusCode::SERVICE_UNAVAILABLE,

@@ -40,7 +40,7 @@ pub enum IntakeError {
     SenderUnclear,
     #[error("its order is taken from `{order_by}` (delivery.order_by), but {problem}")]
     NoOrderKey { order_by: String, problem: &'static str },
-    #[error("the queue is full (queue.max_size)")]
+    #[error("the queue is full (queue.max_size), or has room left only for smaller backlogs than this one")]
     Full,
     #[error("the queue cannot take it now: {0}")]
     Store(#[from] StoreError),
