@@ -26,19 +26,15 @@ pub(super) fn check_size(root: &Node) -> Result<()> {
         }
         let presets_routes =
             own.optional("preset", Preset::read)?.map_or(0, |preset| count(&preset, "routes"));
-        let factors = [
-            (routes + 1, "routes with the default one"),
-            (presets_routes + 1, "of its preset"),
-            (count(own, "keys").max(1), "keys"),
-        ];
-        resolved += factors.iter().map(|(factor, _)| factor).product::<usize>();
+        let [own_routes, presets_routes, keys] = [routes + 1, presets_routes + 1, count(own, "keys").max(1)];
+        resolved += own_routes * presets_routes * keys;
         if resolved > MOST_RESOLVED_ROUTES {
-            let shown = factors.iter().enumerate().filter(|(place, (factor, _))| *place == 0 || *factor > 1);
-            let product =
-                Vec::from_iter(shown.map(|(_, (factor, what))| format!("{factor} {what}"))).join(" × ");
+            let times =
+                |factor, what| if factor > 1 { format!(" × {factor} {what}") } else { String::new() };
+            let factors = times(presets_routes, "of its preset") + &times(keys, "keys");
             return Err(own.error(format!(
-                "its {product} bring the configuration to {resolved}, which is over {MOST_RESOLVED_ROUTES} routes. \
-                 Use fewer routes or keys"
+                "its {own_routes} routes with the default one{factors} bring the configuration to {resolved}, which is \
+                 over {MOST_RESOLVED_ROUTES} routes. Use fewer routes or keys"
             )));
         }
     }

@@ -24,7 +24,8 @@ async fn a_configuration_beyond_a_limit_is_refused_with_that_limit() {
         (upstream(0) + &routes(1001), "upstreams.u0: it has 1001 routes, and the limit is 1000"),
         (
             upstream(0) + &routes(1000) + &keys,
-            "its 1001 routes with the default one × 6 of its preset × 64 keys bring the configuration to 384384, which is over 200000",
+            "its 1001 routes with the default one × 6 of its preset × 64 keys bring the configuration to 384384, \
+             which is over 200000 routes",
         ),
     ] {
         let (code, output) = check(&config).await;
