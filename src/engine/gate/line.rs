@@ -295,8 +295,11 @@ impl Line {
     }
 
     pub fn hang_up(&mut self, place: WaiterId) {
-        if let Some(queue) = self.waiters.get(&place).and_then(|waiter| self.queues.get_mut(&waiter.blocker))
-        {
+        // Those whom a guess holds go in the end anyway. Beside the newest, they would be more calls than there are callers.
+        let blocker = self
+            .blocker_of(place)
+            .filter(|blocker| !matches!(blocker.limit, Limit::Learned | Limit::Capacity));
+        if let Some(queue) = blocker.and_then(|blocker| self.queues.get_mut(&blocker)) {
             queue.serves_newest_first = true;
         }
         self.turn_away(place);

@@ -12,5 +12,6 @@ mod hosts;
 mod keys;
 mod outages;
 mod slowness;
+mod surges;
 mod throttling;
 pub mod world;

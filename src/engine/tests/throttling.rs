@@ -2,14 +2,14 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::world::{Answer, Ended, Hit, World, get, get_as, secs, served, simulate, status};
 use crate::call::Call;
 use crate::policy::Outcome;
 
 #[derive(Clone, Copy, Debug)]
-enum Limiter {
+pub enum Limiter {
     /// Counts in whole seconds, which begin this long before the traffic does.
     Window { offset: f64 },
     /// Holds this many seconds' worth of tokens.
@@ -25,7 +25,7 @@ const LIMITERS: [Limiter; 6] = [
     Limiter::Bucket { burst: 0.1 },
 ];
 
-fn limited(limiter: Limiter, limit: f64, latency: f64, names_wait: bool) -> impl FnMut(&Hit) -> Answer {
+pub fn limited(limiter: Limiter, limit: f64, latency: f64, names_wait: bool) -> impl FnMut(&Hit) -> Answer {
     let (mut tokens, mut last) = (f64::MAX, 0.0_f64);
     move |hit| {
         tokens = match limiter {
@@ -108,19 +108,6 @@ fn lasting_overload_is_served_at_close_to_the_limit() {
 }
 
 #[test]
-fn an_overload_that_fills_the_line_leaves_little_faster_than_it_comes() {
-    simulate(async {
-        let limiter = limited(Limiter::Bucket { burst: 0.1 }, 250.0, 0.02, false);
-        let world = World::new("limits.waiting = 2000", 1, limiter);
-        world.traffic(400.0, 40.0, |number| get(format!("/?id={number}"))).await;
-        let hits = world.hits();
-        let in_second = |second: u32| hits.iter().filter(|hit| hit.at as u32 == second).count();
-        let busiest = (3..40).map(in_second).max().unwrap();
-        assert!(busiest <= 500, "{busiest}");
-    });
-}
-
-#[test]
 fn a_busy_host_that_is_full_is_kept_full_from_the_start() {
     for (slots, latency, load) in [(50, 0.3, 1.8), (300, 0.4, 1.15), (200, 1.3, 2.0), (20, 0.1, 1.5)] {
         for code in [503, 429] {
@@ -141,22 +128,6 @@ fn a_busy_host_that_is_full_is_kept_full_from_the_start() {
             });
         }
     }
-}
-
-#[test]
-fn callers_who_hang_up_do_not_send_half_the_line_at_once() {
-    simulate(async {
-        let world = World::new("", 1, limited(Limiter::Bucket { burst: 1.0 }, 100.0, 0.02, false));
-        for index in 0..4000 {
-            let world = Rc::clone(&world);
-            spawn_local(async move { timeout(secs(5.0), world.call(get(format!("/?id={index}")))).await });
-            sleep(secs(0.005)).await;
-        }
-        let hits = world.hits();
-        let in_a_second = |first: usize| hits[first..].partition_point(|hit| hit.at < hits[first].at + 1.0);
-        let most = (0..hits.len()).map(in_a_second).max().unwrap();
-        assert!(most <= 2 * 200, "{most}");
-    });
 }
 
 #[test]
@@ -217,6 +188,30 @@ fn a_stop_is_not_learned_as_a_slow_rate() {
             assert!(calls >= 130, "{lasts} s: {calls}");
         });
     }
+}
+
+#[test]
+fn one_refusal_after_an_outage_does_not_turn_a_limit_on_concurrency_into_a_slow_rate() {
+    simulate(async {
+        let (mut ends, mut calls) = (Vec::new(), 0);
+        let world = World::new("", 1, move |hit| {
+            ends.retain(|end| hit.at + 1e-6 < *end);
+            calls += 1;
+            match hit.at {
+                ..5.0 if ends.len() >= 40 => status(429).after(0.005),
+                5.0..11.0 => status(502),
+                11.0.. if calls % 25 == 0 => status(429).after(0.005),
+                _ => {
+                    ends.push(hit.at + 0.3);
+                    status(200).after(0.3)
+                }
+            }
+        });
+        let results = world.traffic(200.0, 25.0, |index| get(format!("/?id={index}"))).await;
+        let later = &results[3000..];
+        let waited = later.iter().map(|ended| ended.took).sum::<f64>() / later.len() as f64;
+        assert!(served(later) > 0.99 && waited < 1.0, "{}, {waited} s", served(later));
+    });
 }
 
 #[test]

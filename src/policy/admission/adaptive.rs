@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::bucket::{Bucket, Refill};
+use super::bucket::{Bucket, Refill, TIMER_SLACK};
 use super::obstacle::{Basis, Obstacle};
 use super::suspicion::{FEWEST_REFUSALS, Suspicion};
 use super::usage::{ReplyTimes, Usage};
@@ -96,6 +96,10 @@ impl AdaptiveLimit {
         self.learned.is_some()
     }
 
+    pub fn holds_first_attempts(&self) -> bool {
+        self.learned.as_ref().is_some_and(|learned| learned.provisional.is_none())
+    }
+
     /// With whether it is calls a second, and not calls in flight.
     pub fn value(&self) -> Option<(f64, bool)> {
         self.learned.as_ref().map(|learned| (learned.value, learned.bucket.is_some()))
@@ -176,19 +180,19 @@ impl AdaptiveLimit {
         }
         match refusal {
             // Retries would take each slot as it came free, ahead of the first attempts that no longer wait for one.
-            _ if has_slots && !is_enforced => learned.become_rate(&sample.usage, times, now),
-            // Had concurrency been the cause, a call with so little company would have been accepted.
-            Some(_) if has_slots && in_flight < learned.floor => {
-                learned.become_rate(&sample.usage, times, now)
+            _ if has_slots && !is_enforced => {
+                *learned =
+                    LearnedLimit::rate(sample.usage.goodput(0.0, times).max(SLOW_RATE), learned.lag, now);
             }
+            // Had concurrency been the cause, a call with so little company would have been accepted.
+            Some(_) if has_slots && in_flight < learned.floor => return self.learned = None,
             Some(_) if has_slots => learned.meet(in_flight.min(learned.value.floor())),
             Some(refusal) => learned.fall(sample, given, refusal, is_enforced),
             None => learned.rise(sample, given, is_enforced),
         }
         learned.value = learned.value.max(learned.floor);
         if let Some(bucket) = &mut learned.bucket {
-            // Room for a hundredth of a second lets a late timer catch up.
-            (bucket.refill, bucket.size) = (Refill::PerSecond(learned.value), 1.0 + learned.value / 100.0);
+            (bucket.refill, bucket.size) = (Refill::PerSecond(learned.value), burst_at(learned.value));
         }
         if learned.refusals_at_floor + 1.0 >= FEWEST_REFUSALS {
             self.rest = (2 * self.rest).max(learned.window()).min(LONGEST_WINDOW);
@@ -280,12 +284,8 @@ impl LearnedLimit {
     }
 
     fn rate(rate: f64, lag: Duration, now: Instant) -> Self {
-        let bucket = Some(Bucket::new(0.0, 1.0 + rate / 100.0, Refill::PerSecond(rate), now));
+        let bucket = Some(Bucket::new(0.0, burst_at(rate), Refill::PerSecond(rate), now));
         Self { bucket, ..Self::new(rate, rate * FLOOR, lag, now) }
-    }
-
-    fn become_rate(&mut self, usage: &Usage, times: ReplyTimes, now: Instant) {
-        *self = Self::rate(usage.goodput(0.0, times).max(SLOW_RATE), self.lag, now);
     }
 
     /// Nothing gets through at this rate either, so its retries are left to the budget.
@@ -349,4 +349,8 @@ impl LearnedLimit {
         }
         (self.value, self.accepted, self.windows) = (value, 0.0, 0.0);
     }
+}
+
+fn burst_at(rate: f64) -> f64 {
+    1.0 + rate * TIMER_SLACK.as_secs_f64()
 }

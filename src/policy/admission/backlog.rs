@@ -33,6 +33,7 @@ impl Backlog {
         let ends = self.since + ticket.longest_hold();
         (f64::from(in_flight) >= self.slots && now < ends).then(|| Obstacle {
             look_again: Some(ends),
+            is_backlog: true,
             ..Obstacle::no_slot(Basis::Guess, Duration::ZERO, now)
         })
     }

@@ -9,6 +9,8 @@ use crate::policy::seconds;
 const SLOW_START: f64 = 10.0;
 /// Its total doubles this often, so that a full line of 10,000 is out in a second.
 pub const DOUBLING: Duration = Duration::from_millis(100);
+/// Whatever paces calls lets a timer catch up that is this late.
+pub const TIMER_SLACK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refill {

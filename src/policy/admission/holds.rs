@@ -11,8 +11,10 @@ const TOLERATED: f64 = 0.05;
 const REQUESTS_FOR_A_LOSS: f64 = 100.0;
 /// In an overload, those still held leave this much faster than they came. More could bring a ban or a collapse.
 const CATCH_UP: f64 = 0.1;
-/// Holds end this share of a caller's patience early. All who have been held longer leave at once, so it is small.
+/// Holds end this share of a caller's patience early.
 const SPARE: f64 = 0.1;
+/// Each cut has the whole line asked again, so it waits until it is of this share.
+const SMALLEST_CUT: f64 = 0.02;
 /// However many were lost, holds are tried again after this long.
 const MEMORY: Duration = Duration::from_secs(600);
 
@@ -54,8 +56,26 @@ struct Account {
     /// Requests that a guess has held, and that have not ended.
     held: u32,
     lost: f64,
+    /// The callers who have left since holds were last cut, and how long the latest request was held.
+    left: f64,
+    latest_hold: Duration,
     cutback: Cutback,
     last_loss: Instant,
+}
+
+impl Account {
+    /// All who have been held longer leave at once. So a cut is of the share of the line that has left, and lets about as
+    /// many go. True if it was made.
+    fn cut_towards(&mut self, bearable: Duration) -> bool {
+        self.left += 1.0;
+        let share = (self.left / f64::from(self.held)).min(1.0);
+        if share < SMALLEST_CUT || self.cutback.longest.is_some_and(|longest| longest <= bearable) {
+            return false;
+        }
+        let shorter = self.cutback.longest.unwrap_or(self.latest_hold).mul_f64(1.0 - share);
+        (self.cutback.longest, self.left) = (Some(shorter.max(bearable)), 0.0);
+        true
+    }
 }
 
 /// Each scope has its own account, so that one's overload does not stop another's holds.
@@ -72,7 +92,14 @@ impl Holds {
     }
 
     pub fn begin(&mut self, owner: u64, now: Instant) {
-        let new = || Account { held: 0, lost: 0.0, cutback: Cutback::default(), last_loss: now };
+        let new = || Account {
+            held: 0,
+            lost: 0.0,
+            left: 0.0,
+            latest_hold: Duration::ZERO,
+            cutback: Cutback::default(),
+            last_loss: now,
+        };
         self.0.get_or_add(owner, new).into_iter().for_each(|account| account.held += 1);
     }
 
@@ -82,24 +109,22 @@ impl Holds {
 
     /// True if holds now end sooner.
     pub fn record_loss(&mut self, owner: u64, loss: Loss, now: Instant) -> bool {
-        let Some(Account { held, lost, cutback, last_loss }) = self.0.get_mut(&owner) else { return false };
-        (*lost, *last_loss) = (*lost + 1.0, now);
+        let Some(account) = self.0.get_mut(&owner) else { return false };
+        (account.lost, account.last_loss) = (account.lost + 1.0, now);
         match loss {
-            _ if *lost <= TOLERATED * f64::from(*held) => return false,
-            // Each change has the whole line asked again, so small ones are left out.
-            Loss::Left(hold)
-                if cutback.longest.is_none_or(|longest| hold < longest.mul_f64(1.0 - SPARE / 2.0)) =>
-            {
-                cutback.longest = Some(hold);
+            _ if account.lost <= TOLERATED * f64::from(account.held) => false,
+            Loss::Left(bearable) => account.cut_towards(bearable),
+            Loss::RanOut(_) if account.cutback.overload.is_some() => false,
+            Loss::RanOut(hold) => {
+                account.cutback.overload = Some((now, hold));
+                true
             }
-            Loss::RanOut(hold) if cutback.overload.is_none() => cutback.overload = Some((now, hold)),
-            _ => return false,
         }
-        true
     }
 
-    pub fn record_request(&mut self, owner: u64, now: Instant) {
+    pub fn record_request(&mut self, owner: u64, arrived: Instant, now: Instant) {
         if let Some(account) = self.0.get_mut(&owner) {
+            account.latest_hold = now.saturating_duration_since(arrived);
             account.lost = (account.lost - 1.0 / REQUESTS_FOR_A_LOSS).max(0.0);
         }
         self.0.sweep(now, |_, account| {

@@ -15,6 +15,7 @@ mod budget;
 mod configured;
 mod counted;
 mod demand;
+mod drain;
 mod estimates;
 mod holds;
 mod lane;
@@ -409,9 +410,8 @@ impl Admission {
             return Some(Decision::Refuse(Denial { reason: Some(DenialReason::Optional), ..refusal }));
         }
         let (account, mut until) = (account_of(blocker, ticket), own.latest_start(ticket));
-        // A backlog would have failed if it had gone sooner, and could bring the outage back if it went all at once.
         let cutback =
-            if limit == Limit::Backlog { Cutback::default() } else { own.scopes.holds.cutback(account) };
+            if obstacle.is_backlog { Cutback::default() } else { own.scopes.holds.cutback(account) };
         // A caller's own retry is a first attempt here, but is no more owed credit than any other retry.
         let is_hold = obstacle.basis == Basis::Guess && ticket.is_first_attempt() && limit != Limit::Budget;
         let wait = |until| Decision::Wait(Wait { blocker, obstacle, cause: limit.cause(), until, is_hold });

@@ -120,11 +120,13 @@ pub struct Obstacle {
     pub spacing: Option<Duration>,
     /// It is a day's allowance or the like, and is spent.
     pub is_quota: bool,
+    /// It spaces out a backlog, which would do harm if it went all at once. So its holds are never cut back.
+    pub is_backlog: bool,
 }
 
 impl Obstacle {
     pub fn stop(basis: Basis, opens: Instant) -> Self {
-        Self { basis, opens, look_again: Some(opens), spacing: None, is_quota: false }
+        Self { basis, opens, look_again: Some(opens), spacing: None, is_quota: false, is_backlog: false }
     }
 
     pub fn unless_in(bucket: &Bucket, cost: f64, basis: Basis, now: Instant) -> Option<Self> {

@@ -7,6 +7,7 @@ use super::announced::Announcements;
 use super::breaker::Pass;
 use super::budget::{Budget, BudgetSettings};
 use super::counted::Mark;
+use super::drain::Drain;
 use super::holds::Holds;
 use super::named_waits::NamedWaits;
 use super::obstacle::{Basis, Limit, Obstacle};
@@ -132,11 +133,12 @@ impl Scopes {
             if ticket.is_first_attempt()
                 && !scope.is_stated
                 && let Some(copies) = self.throttle(fingerprint, true, now)
-                && copies.pause(until, None, Priority::Interactive, now)
-                && !copies.limit.is_active()
             {
-                let refusal = Refusal { took: latency, wait: None, began_pause: true };
-                copies.limit.suspect(&usage, refusal, latency, now);
+                copies.drain = Some(Drain::new(until));
+                if copies.pause(until, None, Priority::Interactive, now) && !copies.limit.is_active() {
+                    let refusal = Refusal { took: latency, wait: None, began_pause: true };
+                    copies.limit.suspect(&usage, refusal, latency, now);
+                }
             }
             let is_quota =
                 self.throttles.get(&scope.id).is_some_and(|throttle| throttle.quota_until > Some(now));
@@ -160,8 +162,9 @@ impl Scopes {
         self.throttles.sweep(now, |_, throttle| throttle.is_needed(now));
         self.named_waits.sweep(now);
         if ticket.is_first_attempt() {
-            self.holds.record_request(EVERYONE, now);
-            ticket.scope.into_iter().for_each(|scope| self.holds.record_request(scope.id, now));
+            for owner in [EVERYONE].into_iter().chain(ticket.scope.map(|scope| scope.id)) {
+                self.holds.record_request(owner, ticket.arrived, now);
+            }
         }
         let own = ticket.scope.and_then(|scope| {
             let usage = self.usage.get_or_add(scope.id, || Usage::new(now))?.record_send(now);
@@ -170,7 +173,7 @@ impl Scopes {
             if let Some(whole) =
                 self.throttles.get_mut(&scope.id).filter(|whole| owner != scope.id && whole.covers(ticket))
             {
-                whole.limit.take(usage, now);
+                whole.take(ticket, usage, now);
             }
             Some(self.draw(owner, ticket, usage, now))
         });
@@ -316,7 +319,7 @@ impl Scopes {
     fn draw(&mut self, owner: u64, ticket: &Ticket, usage: Usage, now: Instant) -> Draw {
         let (pass, sample) = match self.throttles.get_mut(&owner).filter(|throttle| throttle.covers(ticket)) {
             Some(throttle) => {
-                ((owner != EVERYONE).then(|| throttle.pass(ticket, now)), throttle.limit.take(usage, now))
+                ((owner != EVERYONE).then(|| throttle.pass(ticket, now)), throttle.take(ticket, usage, now))
             }
             None => (None, CallSample::unlimited(usage)),
         };

@@ -6,8 +6,10 @@ use super::adaptive::{AdaptiveLimit, CallSample, Refusal};
 use super::breaker::{Breaker, BreakerSettings, Pass, SHORTEST_BARRED_RUN, Signal};
 use super::bucket::Bucket;
 use super::budget::{Budget, BudgetSettings};
+use super::drain::Drain;
 use super::obstacle::{Basis, Limit, Obstacle};
 use super::ticket::{CallReport, Owner, Ticket};
+use super::usage::Usage;
 use super::{LONGEST_WINDOW, SHORTEST_WINDOW};
 use crate::policy::Priority;
 
@@ -44,6 +46,7 @@ pub struct Throttle {
     /// While the breaker is open: the end of the latest named wait that was too long to hold anyone on suspicion.
     barred_until: Option<Instant>,
     pub limit: AdaptiveLimit,
+    pub drain: Option<Drain>,
     pub budget: Budget,
     last_refused: Instant,
 }
@@ -59,6 +62,7 @@ impl Throttle {
             breaker: Breaker::new(BREAKER),
             barred_until: None,
             limit: AdaptiveLimit::default(),
+            drain: None,
             budget: Budget::for_refusals(budget, now),
             last_refused: now,
         }
@@ -129,7 +133,9 @@ impl Throttle {
                     .pause
                     .as_ref()
                     .filter(|pause| (ticket.arrived..=now).contains(&pause.bucket.not_before));
-                held.and_then(|pause| Obstacle::unless_in(&pause.bucket, 1.0, Basis::Guess, now))
+                self.drain
+                    .and_then(|drain| drain.obstacle(ticket.asked, now))
+                    .or_else(|| Obstacle::unless_in(&held?.bucket, 1.0, Basis::Guess, now))
                     .or_else(|| self.limit.obstacle(!ticket.is_first_attempt(), in_flight, now))
             }
         }
@@ -146,6 +152,11 @@ impl Throttle {
             _ => {}
         }
         self.breaker.admit(ticket, now)
+    }
+
+    pub fn take(&mut self, ticket: &Ticket, usage: Usage, now: Instant) -> CallSample {
+        self.drain.iter_mut().for_each(|drain| drain.take(ticket.asked, now));
+        self.limit.take(usage, now)
     }
 
     /// True if this begins a pause, and false if it lengthens one.
@@ -197,7 +208,11 @@ impl Throttle {
         if refusal.is_some() && self.breaker.outage(now).is_some_and(|outage| outage.age > SHORTEST_WINDOW) {
             return;
         }
+        let had_line = self.limit.holds_first_attempts();
         self.limit.record(sample, refusal, !is_overloaded || self.limit.has_met_pause(), latency, now);
+        if had_line && !self.limit.is_active() {
+            self.drain = Some(Drain::new(self.paused_until().map_or(now, |until| until.max(now))));
+        }
     }
 
     /// Counts the call towards a run of refusals. True if those who wait may now get another answer.

@@ -139,13 +139,9 @@ impl Outage {
             return Some(Obstacle::stop(Basis::Lasting, next_probe));
         }
         let opens = if under_way.is_some() { now } else { next_probe };
-        Some(Obstacle {
-            is_quota: false,
-            opens,
-            look_again: look_again.into_iter().chain(self.outlasted_at(settings, latency)).min(),
-            spacing: None,
-            basis: if self.binds || self.is_confirmed { Basis::Fact } else { Basis::Guess },
-        })
+        let basis = if self.binds || self.is_confirmed { Basis::Fact } else { Basis::Guess };
+        let look_again = look_again.into_iter().chain(self.outlasted_at(settings, latency)).min();
+        Some(Obstacle { look_again, ..Obstacle::stop(basis, opens) })
     }
 
     /// True if the call is a probe, and false if it goes out of turn.

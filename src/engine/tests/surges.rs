@@ -1,0 +1,94 @@
+//! Requests that were held do not leave as a burst that their callers never made.
+
+use std::rc::Rc;
+
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use super::throttling::{Limiter, limited};
+use super::world::{Hit, World, get, secs, served, simulate, status};
+
+fn most_in_a_second(hits: &[Hit]) -> usize {
+    let from = |first: usize| hits[first..].partition_point(|hit| hit.at < hits[first].at + 1.0);
+    (0..hits.len()).map(from).max().unwrap()
+}
+
+#[test]
+fn an_overload_that_fills_the_line_leaves_little_faster_than_it_comes() {
+    simulate(async {
+        let limiter = limited(Limiter::Bucket { burst: 0.1 }, 250.0, 0.02, false);
+        let world = World::new("limits.waiting = 2000", 1, limiter);
+        world.traffic(400.0, 40.0, |number| get(format!("/?id={number}"))).await;
+        let hits = world.hits();
+        let in_second = |second: u32| hits.iter().filter(|hit| hit.at as u32 == second).count();
+        let busiest = (3..40).map(in_second).max().unwrap();
+        assert!(busiest <= 500, "{busiest}");
+    });
+}
+
+#[test]
+fn callers_who_hang_up_do_not_send_much_of_the_line_at_once() {
+    for (least_patience, spread) in [(5.0, 0.0), (4.0, 4.0), (8.0, 8.0)] {
+        simulate(async move {
+            let world = World::new("", 1, limited(Limiter::Bucket { burst: 1.0 }, 100.0, 0.02, false));
+            for index in 0..6000 {
+                let patience = secs(least_patience + spread * f64::from(index * 37 % 100) / 100.0);
+                let world = Rc::clone(&world);
+                spawn_local(async move { timeout(patience, world.call(get(format!("/?id={index}")))).await });
+                sleep(secs(0.005)).await;
+            }
+            let surge = most_in_a_second(&world.hits()) as f64 / 200.0;
+            assert!(surge <= 2.0, "{least_patience} s: {surge}");
+        });
+    }
+}
+
+#[test]
+fn the_line_of_a_limit_that_is_dropped_does_not_leave_at_once() {
+    simulate(async {
+        let (mut limiter, mut calls) = (limited(Limiter::Bucket { burst: 0.1 }, 100.0, 0.02, false), 0);
+        let world = World::new("", 1, move |hit| {
+            calls += 1;
+            if hit.at < 8.0 {
+                limiter(hit)
+            } else {
+                status(if calls % 5 == 0 { 429 } else { 200 }).after(0.02)
+            }
+        });
+        let results = world.traffic(200.0, 25.0, |index| get(format!("/?id={index}"))).await;
+        // The line and the new requests each leave at 200 a second, and a quarter more are retries.
+        let most = most_in_a_second(&world.hits());
+        assert!(most <= 550 && served(&results) > 0.99, "{most}, {}", served(&results));
+        assert!(results[4500..].iter().all(|ended| ended.attempts > 1 || ended.took < 0.03));
+    });
+}
+
+#[test]
+fn copies_leave_after_a_named_wait_as_far_apart_as_they_came() {
+    simulate(async {
+        let world = World::new("", 1, |hit| match hit.path == "/status" && (2.0..2.02).contains(&hit.at) {
+            true => status(429).header("retry-after", 5),
+            false => status(200),
+        });
+        let path =
+            |index: usize| if index.is_multiple_of(10) { "/status".into() } else { format!("/?id={index}") };
+        let results = world.traffic(500.0, 14.0, |index| get(path(index))).await;
+        let copies: Vec<_> = world.hits().into_iter().filter(|hit| hit.path == "/status").collect();
+        let most = most_in_a_second(&copies);
+        assert!(most <= 2 * 50 + 5 && served(&results) == 1.0, "{most}");
+    });
+}
+
+#[test]
+fn a_few_copies_leave_soon_after_a_named_wait() {
+    simulate(async {
+        let world =
+            World::new(
+                "",
+                1,
+                |hit| if hit.at < 1.0 { status(429).header("retry-after", 10) } else { status(200) },
+            );
+        let results = world.traffic(0.5, 10.0, |_| get("/status")).await;
+        assert!(results.iter().all(|ended| ended.outcome.ended_well() && ended.at < 11.5), "{results:?}");
+    });
+}
