@@ -1,8 +1,8 @@
-//! What `benches/micro` measures and `tests/fuzzing.rs` checks.
+//! What the benchmarks measure and `tests/fuzzing.rs` checks.
 
 pub use crate::call::Call;
 pub use crate::config::{Config, Endpoint};
-pub use crate::engine::{Engine, Overrides, Registry, RequestContext, fill};
+pub use crate::engine::{Destinations, Engine, Overrides, Registry, RequestContext, fill};
 pub use crate::mock::Script;
 pub use crate::net::origin::Origin;
 pub use crate::net::path::{has_dot_segment, path_of};
@@ -13,6 +13,8 @@ pub use crate::policy::identity::Identity;
 pub use crate::policy::wait::{WaitFormat, retry_after as parse_retry_after};
 pub use crate::policy::{FOREVER, Named, Outcome, seconds};
 pub use crate::proxy::{ListenerInfo, Router};
+pub use crate::simulation::worlds::World;
+pub use crate::simulation::{Arrival, CallerGroup, Clock, Scenario, Simulation, Upstreams};
 pub use crate::telemetry::RequestTrace;
 pub use crate::text::body::BodyCopy;
 pub use crate::text::digest::Digest;

@@ -22,9 +22,12 @@ pub mod worlds;
 mod tests;
 
 pub use baseline::Baseline;
+pub use clock::Clock;
 #[cfg(test)]
-pub use clock::{Clock, on_virtual_clock};
+pub use clock::on_virtual_clock;
 pub use figures::{FIGURES, Figure, Measure, Report};
 pub use run::Simulation;
 pub use scenario::Scenario;
 pub use timeline::{Span, Timeline};
+pub use traffic::{Arrival, CallerGroup};
+pub use upstreams::Upstreams;
