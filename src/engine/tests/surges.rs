@@ -64,31 +64,32 @@ fn the_line_of_a_limit_that_is_dropped_does_not_leave_at_once() {
 }
 
 #[test]
-fn copies_leave_after_a_named_wait_as_far_apart_as_they_came() {
+fn copies_that_named_waits_dam_up_in_an_overload_do_not_leave_at_once() {
     simulate(async {
-        let world = World::new("", 1, |hit| match hit.path == "/status" && (2.0..2.02).contains(&hit.at) {
-            true => status(429).header("retry-after", 5),
-            false => status(200),
+        let (mut limiter, mut calls) = (limited(Limiter::Window { offset: 0.0 }, 64.0, 0.0, true), 0);
+        // Late refusals make one wait follow another.
+        let world = World::new("", 1, move |hit| {
+            calls += 1;
+            limiter(hit).after(1.0 + f64::from(calls * 37 % 100) / 25.0)
         });
         let path =
-            |index: usize| if index.is_multiple_of(10) { "/status".into() } else { format!("/?id={index}") };
-        let results = world.traffic(500.0, 14.0, |index| get(path(index))).await;
-        let copies: Vec<_> = world.hits().into_iter().filter(|hit| hit.path == "/status").collect();
-        let most = most_in_a_second(&copies);
-        assert!(most <= 2 * 50 + 5 && served(&results) == 1.0, "{most}");
+            |index: usize| if index.is_multiple_of(4) { "/?id=0".into() } else { format!("/?id={index}") };
+        world.traffic(83.0, 120.0, |index| get(path(index))).await;
+        let most = most_in_a_second(&world.hits());
+        assert!(most <= 2 * 83, "{most}");
     });
 }
 
 #[test]
-fn a_few_copies_leave_soon_after_a_named_wait() {
+fn copies_that_have_their_scope_to_themselves_soon_catch_up_after_a_named_wait() {
     simulate(async {
-        let world =
-            World::new(
-                "",
-                1,
-                |hit| if hit.at < 1.0 { status(429).header("retry-after", 10) } else { status(200) },
-            );
-        let results = world.traffic(0.5, 10.0, |_| get("/status")).await;
-        assert!(results.iter().all(|ended| ended.outcome.ended_well() && ended.at < 11.5), "{results:?}");
+        let world = World::new("", 1, |hit| match (5.0..5.1).contains(&hit.at) {
+            true => status(429).header("retry-after", 10),
+            false => status(200),
+        });
+        let results = world.traffic(20.0, 30.0, |_| get("/status")).await;
+        let last_held =
+            results.iter().filter(|ended| ended.took > 0.1).map(|ended| ended.at).fold(0.0, f64::max);
+        assert!(served(&results) == 1.0 && last_held < 22.0, "{last_held}");
     });
 }

@@ -130,11 +130,13 @@ impl Scopes {
         {
             // Copies that a wait has dammed up would all leave at its end, so they become a scope of their own.
             let usage = self.usage.get(&scope.id).copied().unwrap_or(Usage::new(now));
+            let is_limited = self.throttles.get(&scope.id).is_some_and(|whole| whole.limit.is_active());
             if ticket.is_first_attempt()
                 && !scope.is_stated
                 && let Some(copies) = self.throttle(fingerprint, true, now)
             {
-                copies.drain = Some(Drain::new(until));
+                // In an overload, the scope's limit no longer spaces them out.
+                copies.drain = is_limited.then(|| Drain::new(until));
                 if copies.pause(until, None, Priority::Interactive, now) && !copies.limit.is_active() {
                     let refusal = Refusal { took: latency, wait: None, began_pause: true };
                     copies.limit.suspect(&usage, refusal, latency, now);
