@@ -36,6 +36,8 @@ struct Waiter {
     cause: WaitCause,
     until: Instant,
     is_hold: bool,
+    /// It is a first attempt, and began by waiting for a fact.
+    came_from_fact: bool,
     /// What has gone ahead of it, as a share of its own cost.
     overtaken: f64,
     answer: oneshot::Sender<Answer>,
@@ -264,6 +266,7 @@ impl Line {
                 cause: wait.cause,
                 until: wait.until,
                 is_hold: wait.is_hold,
+                came_from_fact: ticket.is_first_attempt() && wait.obstacle.basis == Basis::Fact,
                 overtaken: 0.0,
                 answer,
             },
@@ -295,11 +298,12 @@ impl Line {
     }
 
     pub fn hang_up(&mut self, place: WaiterId) {
-        // Those whom a guess holds go in the end anyway. Beside the newest, they would be more calls than there are callers.
-        let blocker = self
-            .blocker_of(place)
-            .filter(|blocker| !matches!(blocker.limit, Limit::Learned | Limit::Capacity));
-        if let Some(queue) = blocker.and_then(|blocker| self.queues.get_mut(&blocker)) {
+        // Those whom a learned limit holds go in the end anyway, and beside the newest would make a burst. Their holds are
+        // cut back instead, which does nothing for those whom a fact has already kept waiting.
+        let waiter = self.waiters.get(&place).filter(|waiter| {
+            waiter.came_from_fact || !matches!(waiter.blocker.limit, Limit::Learned | Limit::Capacity)
+        });
+        if let Some(queue) = waiter.and_then(|waiter| self.queues.get_mut(&waiter.blocker)) {
             queue.serves_newest_first = true;
         }
         self.turn_away(place);

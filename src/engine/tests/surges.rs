@@ -93,3 +93,25 @@ fn copies_that_have_their_scope_to_themselves_soon_catch_up_after_a_named_wait()
         assert!(served(&results) == 1.0 && last_held < 22.0, "{last_held}");
     });
 }
+
+#[test]
+fn few_calls_go_to_callers_who_are_about_to_leave_after_a_named_wait() {
+    simulate(async {
+        let world = World::new("", 1, |hit| match (10.0..10.05).contains(&hit.at) {
+            true => status(429).header("retry-after", 10),
+            false => status(200).after(0.5),
+        });
+        let mut callers = Vec::new();
+        for _ in 0..800 {
+            let world = Rc::clone(&world);
+            callers.push(spawn_local(async move { timeout(secs(5.0), world.call(get("/status"))).await }));
+            sleep(secs(0.05)).await;
+        }
+        let mut answered = 0;
+        for caller in callers {
+            answered += usize::from(caller.await.unwrap().is_ok());
+        }
+        let wasted = world.hits().len() - answered;
+        assert!(wasted <= 20, "{wasted}");
+    });
+}
