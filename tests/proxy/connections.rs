@@ -1,5 +1,7 @@
 //! The pool of upstream connections, and running out of descriptors.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
 use crate::support::*;
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
@@ -45,9 +47,10 @@ async fn an_idle_connection_is_closed_after_the_configured_time() {
 async fn a_connection_that_closed_while_idle_costs_a_write_nothing() {
     let upstream = Listener::bind();
     let proxy = one_worker(&upstream.url(), "").await;
-    drop(warm_up(&proxy, &upstream).await);
-    // A round trip through the only worker, after which it has seen the close.
-    assert_eq!(proxy.get("/").await.status, 404);
+    let mut pooled = warm_up(&proxy, &upstream).await.into_stream();
+    pooled.shutdown().await.unwrap();
+    // retryd closes its own side once it has seen the close.
+    assert_eq!(within("retryd's close", pooled.read(&mut [0])).await.unwrap(), 0);
 
     let call = proxy.post("/up/x").start();
     let mut fresh = upstream.accept().await;
