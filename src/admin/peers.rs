@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use serde::Serialize;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::report::Report;
 use crate::proxy::Proxy;
@@ -82,37 +82,31 @@ impl Peers {
         Coverage { instances: 1 + others.len() - not_heard_from.len(), not_heard_from }
     }
 
-    /// Runs until the drain begins, which then waits for this instance to take its leave.
+    /// Runs until the drain begins.
     pub async fn keep_in_touch(self: Arc<Self>, proxy: Arc<Proxy>) {
         let Some(queue) = proxy.queue.as_ref().filter(|queue| queue.fleet.is_some()) else { return };
-        let _last_word = proxy.open.token();
-        let exchange = async {
-            loop {
-                let (router, rates) = (proxy.router(), proxy.registry.caller_rates.statuses());
-                let own = router
-                    .destinations
-                    .iter()
-                    .map(|(name, own)| (name, Report::of(own, &own.host_statuses(), &rates).0));
-                let own: BTreeMap<_, _> = own.filter(|(_, report)| !report.is_quiet()).collect();
-                // The store logs its own failures, and the others then fall silent here.
-                if let Ok(stored) = queue.exchange_reports(&self.name, serde_json::to_string(&own).ok()).await
-                {
-                    // An instance that was restarted has left an older report under its name.
-                    let (mut names, limit) =
-                        (BTreeSet::from([self.name.clone()]), interval(stored.len()) * 2);
-                    let latest =
-                        stored.into_iter().filter(|peer| names.insert(peer.name.clone()) || peer.age < limit);
-                    let peers = latest.map(|peer| Peer {
-                        upstreams: serde_json::from_str(&peer.report).ok(),
-                        heard: (Instant::now(), peer.age),
-                        name: peer.name,
-                    });
-                    self.others.store(Arc::new(peers.collect()));
-                }
-                sleep(interval(self.others.load().len())).await;
+        while !proxy.draining.is_cancelled() {
+            let (router, rates) = (proxy.router(), proxy.registry.caller_rates.statuses());
+            let own = router
+                .destinations
+                .iter()
+                .map(|(name, own)| (name, Report::of(own, &own.host_statuses(), &rates).0));
+            let own: BTreeMap<_, _> = own.filter(|(_, report)| !report.is_quiet()).collect();
+            let report = serde_json::to_string(&own).unwrap_or_default();
+            // The store logs its own failures, and the others then fall silent here.
+            if let Ok(stored) = queue.exchange_reports(&self.name, report).await {
+                // An instance that was restarted has left an older report under its name.
+                let (mut names, limit) = (BTreeSet::from([self.name.clone()]), interval(stored.len()) * 2);
+                let latest =
+                    stored.into_iter().filter(|peer| names.insert(peer.name.clone()) || peer.age < limit);
+                let peers = latest.map(|peer| Peer {
+                    upstreams: serde_json::from_str(&peer.report).ok(),
+                    heard: (Instant::now(), peer.age),
+                    name: peer.name,
+                });
+                self.others.store(Arc::new(peers.collect()));
             }
-        };
-        proxy.draining.run_until_cancelled(exchange).await;
-        let _ = timeout(SHORTEST_INTERVAL, queue.exchange_reports(&self.name, None)).await;
+            sleep(interval(self.others.load().len())).await;
+        }
     }
 }

@@ -59,10 +59,14 @@ impl Queue {
         let _ = timeout(PATIENCE_AT_START, renewer.renew()).await;
         let last_word = working.token();
         spawn_local(async move {
-            while draining.run_until_cancelled(sleep(renewer.beat())).await.is_some() {
-                let _ = draining.run_until_cancelled(renewer.renew()).await;
+            loop {
+                let is_last = draining.run_until_cancelled(sleep(renewer.beat())).await.is_none();
+                // Each is awaited to its end, since the store would finish an abandoned one, perhaps after the last.
+                let has_failed = renewer.renew().await.is_err();
+                if is_last || (has_failed && draining.is_cancelled()) {
+                    break;
+                }
             }
-            let _ = timeout(PATIENCE_AT_START, renewer.renew()).await;
             drop(last_word);
             // Requests may still be sent during the drain. A store of its own is about to be closed.
             while renewer.queue.fleet.is_some() {

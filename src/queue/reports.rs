@@ -5,11 +5,11 @@ use super::error::StoreError;
 use super::store::StoredReport;
 
 impl Queue {
-    /// Replaces this instance's report, or withdraws it, and returns the others', newest first.
+    /// Replaces this instance's report, and returns the others', newest first.
     pub async fn exchange_reports(
         &self,
         name: &str,
-        report: Option<String>,
+        report: String,
     ) -> Result<Vec<StoredReport>, StoreError> {
         self.store.put_report(self.instance, name.to_owned(), report).await?;
         self.store.others_reports(self.instance).await

@@ -111,6 +111,47 @@ async fn an_instance_that_stops_gives_up_its_share_before_it_exits() {
     assert_eq!(database.sql("SELECT count(*) FROM retryd.instances WHERE serving"), "0");
 }
 
+/// Stops it while a write of its own is under way, and gives a later write the time to overtake that.
+async fn stop_during_stall(database: &Postgres, mut proxy: Proxy) {
+    proxy.signal("TERM");
+    proxy.await_events("draining", 1).await;
+    sleep(ms(300)).await;
+    database.end_stall();
+    assert!(proxy.exit().await.success());
+}
+
+#[tokio::test]
+async fn an_instance_that_stops_in_the_middle_of_a_report_is_not_missed() {
+    let Some(database) = Postgres::start() else { return };
+    let url = Port::reserve().url();
+    let leaving = instance(&database, &url, "").await;
+    database.stall_an_insert("reports").await;
+
+    stop_during_stall(&database, leaving).await;
+
+    database.sql("UPDATE retryd.reports SET made_at = made_at - 60000");
+    let (asked, _other) = tokio::join!(instance(&database, &url, ""), instance(&database, &url, ""));
+    let status = async || asked.api("GET", "/upstreams").await["items"][0]["status"].take();
+    eventually("the other's report", async || status().await["instances"] == 2).await;
+    assert_eq!(status().await["not_heard_from"], serde_json::json!([]));
+}
+
+#[tokio::test]
+async fn what_an_instance_spent_just_before_it_stopped_still_counts() {
+    let Some(database) = Postgres::start() else { return };
+    let (mock, limit) = (Mock::script([status(200)]), "rate_limits = [{ rate = '10/24h' }]");
+    let leaving = instance(&database, &mock.url, limit).await;
+    database.stall_an_insert("leases").await;
+    for _ in 0..10 {
+        assert_eq!(leaving.get("/up/").await.status, 200);
+    }
+
+    stop_during_stall(&database, leaving).await;
+
+    let next = instance(&database, &mock.url, limit).await;
+    assert_eq!((next.get("/up/").await.status, mock.hits()), (429, 10));
+}
+
 #[tokio::test]
 async fn an_instance_takes_only_its_own_upstreams_and_strands_others_after_an_hour() {
     let Some(database) = Postgres::start() else { return };

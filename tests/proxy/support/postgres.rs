@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use tempfile::TempDir;
 
-use super::{Authority, PATIENCE, POLL};
+use super::{Authority, PATIENCE, POLL, eventually};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -136,6 +136,25 @@ impl Postgres {
 
     pub fn sql_at(&self, url: &str, statement: &str) -> String {
         self.run("psql", &[url, "-XAtc", statement]).trim().to_owned()
+    }
+
+    /// Returns once an insert into `table` hangs, which it does until [`Self::end_stall`]. Later ones pass.
+    pub async fn stall_an_insert(&self, table: &str) {
+        self.sql(&format!(
+            "CREATE SEQUENCE public.inserts; CREATE TABLE public.stall AS SELECT;
+            CREATE FUNCTION public.stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF nextval('public.inserts') = 1 THEN
+                    WHILE EXISTS (SELECT FROM public.stall) LOOP PERFORM pg_sleep(0.01); END LOOP;
+                END IF;
+                RETURN NULL;
+            END $$;
+            CREATE TRIGGER stall BEFORE INSERT ON retryd.{table} EXECUTE FUNCTION public.stall()"
+        ));
+        eventually("an insert", async || self.sql("SELECT is_called FROM public.inserts") == "t").await;
+    }
+
+    pub fn end_stall(&self) {
+        self.sql("DELETE FROM public.stall");
     }
 
     /// The queue's tables and rows, as plain statements.
