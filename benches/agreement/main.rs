@@ -14,7 +14,7 @@ use retryd::internals::{Config, Named, Scenario, Simulation, World};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::rig::peer::Contender;
-use crate::rig::report::{self, Target, Verdicts};
+use crate::rig::report::{self, Target, Verdicts, quantile};
 
 /// One more run that is like so many others lies outside their range once in 20 times.
 const SIMULATED_RUNS: u64 = 39;
@@ -72,7 +72,7 @@ fn main() -> anyhow::Result<ExitCode> {
         let mut cells = vec![format!("{seed}: {}", world.family.name())];
         for (figure, decimals) in [1, 3].into_iter().enumerate() {
             let values: Vec<_> = runs.iter().map(|run| run[figure]).collect();
-            let [least, most] = [f64::min, f64::max].map(|end| values.iter().copied().fold(values[0], end));
+            let [least, most] = [0.0, 1.0].map(|share| quantile(&values, share));
             let is_outside = !(least - 1e-9..=most + 1e-9).contains(&real[figure]);
             outside[figure] += f64::from(is_outside);
             cells.push(format!("{:.decimals$}{}", real[figure], if is_outside { " OUTSIDE" } else { "" }));

@@ -12,14 +12,11 @@ use http::header::HOST;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use retryd::internals::{Arrival, CallerGroup, Clock, Destinations, Registry, Scenario, Upstreams, seconds};
-use retryd::model::{Client, Effect};
-use tokio::net::{TcpListener, TcpStream};
+use retryd::model::{Client, Effect, Reset, serve_connection};
+use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_local};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -116,23 +113,15 @@ impl Trial {
 
 async fn serve(listener: TcpListener, model: Model) -> std::io::Result<Infallible> {
     loop {
-        spawn_local(serve_connection(listener.accept().await?.0, Rc::clone(&model)));
+        let (stream, model) = (listener.accept().await?.0, Rc::clone(&model));
+        spawn_local(serve_connection(stream, move |request| answer(request, Rc::clone(&model))));
     }
 }
 
-async fn serve_connection(mut stream: TcpStream, model: Model) {
-    let service = service_fn(|request| answer(request, Rc::clone(&model)));
-    let served = http1::Builder::new().serve_connection(TokioIo::new(&mut stream), service).await;
-    if served.is_err_and(|error| error.is_user()) {
-        // With no time to linger, closing sends RST instead of FIN.
-        let _ = stream.set_zero_linger();
-    }
-}
-
-async fn answer(request: Request<Incoming>, model: Model) -> anyhow::Result<Response<Full<Bytes>>> {
+async fn answer(request: Request<Incoming>, model: Model) -> Result<Response<Full<Bytes>>, Reset> {
     let (request, body) = request.into_parts();
-    body.collect().await?;
+    body.collect().await.map_err(|_| Reset)?;
     let Some(upstreams) = model.get() else { return Ok(Response::default()) };
     let reply = upstreams.call(0, None, &request.method, &request.headers).await;
-    Ok(reply.ok().context("the connection is to be reset")?.into_response())
+    Ok(reply.map_err(|_| Reset)?.into_response())
 }

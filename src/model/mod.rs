@@ -17,4 +17,4 @@ pub use fault::{Effect, Fault};
 pub use ledger::{CallCounts, Ledger};
 pub use limit::Level;
 pub use reply::{Answer, Canned, read_headers};
-pub use server::serve;
+pub use server::{Reset, serve, serve_connection};

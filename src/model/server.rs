@@ -23,7 +23,7 @@ type Upstream = Mutex<dyn FnMut(&Parts) -> Reaction + Send>;
 /// Ends a connection without a reply.
 #[derive(Debug, thiserror::Error)]
 #[error("the connection is to be reset")]
-struct Reset;
+pub struct Reset;
 
 pub async fn serve(
     listener: TcpListener,
@@ -31,13 +31,16 @@ pub async fn serve(
 ) -> Infallible {
     let upstream: Arc<Upstream> = Arc::new(Mutex::new(react));
     loop {
-        tokio::spawn(serve_connection(next_connection(&listener).await, Arc::clone(&upstream)));
+        let (stream, upstream) = (next_connection(&listener).await, Arc::clone(&upstream));
+        tokio::spawn(serve_connection(stream, move |request| answer(request, Arc::clone(&upstream))));
     }
 }
 
-async fn serve_connection(mut stream: TcpStream, upstream: Arc<Upstream>) {
-    let service = service_fn(move |request| answer(request, Arc::clone(&upstream)));
-    let served = http1::Builder::new().serve_connection(TokioIo::new(&mut stream), service).await;
+pub async fn serve_connection<F>(mut stream: TcpStream, answer: impl Fn(Request<Incoming>) -> F)
+where
+    F: Future<Output = Result<Response<Full<Bytes>>, Reset>>,
+{
+    let served = http1::Builder::new().serve_connection(TokioIo::new(&mut stream), service_fn(answer)).await;
     if served.is_err_and(|error| error.is_user()) {
         // With no time to linger, closing sends RST instead of FIN.
         let _ = stream.set_zero_linger();

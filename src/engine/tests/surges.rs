@@ -1,10 +1,5 @@
 //! Requests that were held do not leave as a burst that their callers never made.
 
-use std::rc::Rc;
-
-use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
-
 use super::throttling::{Limiter, limited};
 use super::world::{Hit, World, get, secs, served, simulate, status};
 
@@ -31,12 +26,8 @@ fn callers_who_hang_up_do_not_send_much_of_the_line_at_once() {
     for (least_patience, spread) in [(5.0, 0.0), (4.0, 4.0), (8.0, 8.0)] {
         simulate(async move {
             let world = World::new("", 1, limited(Limiter::Bucket { burst: 1.0 }, 100.0, 0.02, false));
-            for index in 0..6000 {
-                let patience = secs(least_patience + spread * f64::from(index * 37 % 100) / 100.0);
-                let world = Rc::clone(&world);
-                spawn_local(async move { timeout(patience, world.call(get(format!("/?id={index}")))).await });
-                sleep(secs(0.005)).await;
-            }
+            let patience = |index| secs(least_patience + spread * (index * 37 % 100) as f64 / 100.0);
+            world.impatient_traffic(200.0, 30.0, patience, |index| get(format!("/?id={index}"))).await;
             let surge = most_in_a_second(&world.hits()) as f64 / 200.0;
             assert!(surge <= 2.0, "{least_patience} s: {surge}");
         });
@@ -101,17 +92,8 @@ fn few_calls_go_to_callers_who_are_about_to_leave_after_a_named_wait() {
             true => status(429).header("retry-after", 10),
             false => status(200).after(0.5),
         });
-        let mut callers = Vec::new();
-        for _ in 0..800 {
-            let world = Rc::clone(&world);
-            callers.push(spawn_local(async move { timeout(secs(5.0), world.call(get("/status"))).await }));
-            sleep(secs(0.05)).await;
-        }
-        let mut answered = 0;
-        for caller in callers {
-            answered += usize::from(caller.await.unwrap().is_ok());
-        }
-        let wasted = world.hits().len() - answered;
+        let results = world.impatient_traffic(20.0, 40.0, |_| secs(5.0), |_| get("/status")).await;
+        let wasted = world.hits().len() - results.iter().flatten().count();
         assert!(wasted <= 20, "{wasted}");
     });
 }

@@ -10,7 +10,7 @@ use http::{Method, Request, Response};
 use http_body_util::Full;
 use rand::SeedableRng;
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::call::Call;
 use crate::config::{Config, Endpoint};
@@ -191,11 +191,23 @@ impl World {
         seconds: f64,
         call: impl Fn(usize) -> Call,
     ) -> Vec<Ended> {
+        let results = self.impatient_traffic(per_second, seconds, |_| Duration::MAX, call).await;
+        results.into_iter().map(Option::unwrap).collect()
+    }
+
+    /// Likewise, with `None` for each that hung up.
+    pub async fn impatient_traffic(
+        self: &Rc<Self>,
+        per_second: f64,
+        seconds: f64,
+        patience: impl Fn(usize) -> Duration,
+        call: impl Fn(usize) -> Call,
+    ) -> Vec<Option<Ended>> {
         let (start, mut callers, mut results) = (Instant::now(), Vec::new(), Vec::new());
         for index in 0..(per_second * seconds) as usize {
             sleep_until(start + secs(index as f64 / per_second)).await;
-            let (world, call) = (Rc::clone(self), call(index));
-            callers.push(spawn_local(async move { world.call(call).await }));
+            let (world, call, patience) = (Rc::clone(self), call(index), patience(index));
+            callers.push(spawn_local(async move { timeout(patience, world.call(call)).await.ok() }));
         }
         for caller in callers {
             results.push(caller.await.unwrap());
