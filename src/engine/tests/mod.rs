@@ -11,6 +11,7 @@ mod fleet;
 mod hosts;
 mod keys;
 mod outages;
+mod pauses;
 mod slowness;
 mod surges;
 mod throttling;

@@ -26,6 +26,8 @@ const PLATEAUS: std::ops::RangeInclusive<f64> = 1.0..=16.0;
 const HEADROOM: f64 = 0.6;
 /// Calls a second. A rate below one call in the shortest window is slow, and rests on few calls.
 const SLOW_RATE: f64 = 1.0 / SHORTEST_WINDOW.as_secs_f64();
+/// A burst's line is gone by then, as that is the default hold. Only longer trouble is worth the calls that a test costs.
+const LONGEST_BURST: Duration = Duration::from_secs(10);
 
 /// How things stood as a call left.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +77,8 @@ struct LearnedLimit {
     last_accepted: Instant,
     is_confirmed: bool,
     has_met_pause: bool,
+    /// It is suspended only once, since the burst that brought it back could also bring a ban.
+    was_suspended: bool,
     plateau: f64,
     refusals_at_floor: f64,
 }
@@ -83,17 +87,24 @@ struct LearnedLimit {
 pub struct AdaptiveLimit {
     suspicion: Option<Suspicion>,
     learned: Option<LearnedLimit>,
+    /// One that brought a pause even at its floor. If pauses come by chance, any pace between them only wastes the time
+    /// that is left. So it is set aside until many calls are refused without it.
+    suspended: Option<LearnedLimit>,
     /// The time without learning after a limit is dropped. It doubles with each.
     rest: Duration,
     rests_until: Option<Instant>,
-    /// The number of the first call that was refused, and whether a later one has been accepted.
-    first_refused: Option<u64>,
+    /// The number and time of the first call that was refused, and whether a later one has been accepted.
+    first_refused: Option<(u64, Instant)>,
     has_relented: bool,
 }
 
 impl AdaptiveLimit {
     pub fn is_active(&self) -> bool {
         self.learned.is_some()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspended.is_some()
     }
 
     pub fn holds_first_attempts(&self) -> bool {
@@ -146,8 +157,8 @@ impl AdaptiveLimit {
         now: Instant,
     ) {
         let call = sample.usage.sent;
-        self.first_refused = self.first_refused.or(refusal.map(|_| call));
-        self.has_relented |= refusal.is_none() && self.first_refused.is_some_and(|first| first < call);
+        self.first_refused = self.first_refused.or(refusal.map(|_| (call, now)));
+        self.has_relented |= refusal.is_none() && self.first_refused.is_some_and(|(first, _)| first < call);
         let Some(learned) = &mut self.learned else {
             return refusal
                 .into_iter()
@@ -178,6 +189,10 @@ impl AdaptiveLimit {
         } else if learned.is_in_vain(now) {
             return self.learned = None;
         }
+        // A run of refusals may be an outage, so only the first after an accepted call counts.
+        let is_pause_at_floor = refusal.is_some_and(|refusal| refusal.began_pause)
+            && sample.was_at_floor
+            && learned.accepted > 0.0;
         match refusal {
             // Retries would take each slot as it came free, ahead of the first attempts that no longer wait for one.
             _ if has_slots && !is_enforced => {
@@ -194,7 +209,10 @@ impl AdaptiveLimit {
         if let Some(bucket) = &mut learned.bucket {
             (bucket.refill, bucket.size) = (Refill::PerSecond(learned.value), burst_at(learned.value));
         }
-        if learned.refusals_at_floor + 1.0 >= FEWEST_REFUSALS {
+        let is_lasting = self.first_refused.is_some_and(|(_, at)| now > at + LONGEST_BURST);
+        if is_pause_at_floor && is_lasting && !learned.was_suspended {
+            (self.suspended, self.suspicion) = (self.learned.take(), None);
+        } else if learned.refusals_at_floor + 1.0 >= FEWEST_REFUSALS {
             self.rest = (2 * self.rest).max(learned.window()).min(LONGEST_WINDOW);
             (self.rests_until, self.learned) = (Some(now + self.rest), None);
         }
@@ -202,11 +220,19 @@ impl AdaptiveLimit {
 
     /// The upstream has refused everyone for a time that it named. If the call left under a limit, even a rough one
     /// must hold the backlog, which would bring the next pause before a better one could be measured.
-    pub fn record_pause(&mut self, sample: &CallSample) {
+    pub fn record_pause(&mut self, sample: &CallSample, now: Instant) {
+        self.resume(now);
         if let Some(learned) = &mut self.learned {
             // What got through before one run of refusals is only what was sent.
             learned.has_met_pause |= self.has_relented && learned.floor >= SLOW_RATE * FLOOR;
             learned.provisional.take_if(|_| sample.given.is_some());
+        }
+    }
+
+    fn resume(&mut self, now: Instant) {
+        if let Some(limit) = self.suspended.take() {
+            self.learned =
+                Some(LearnedLimit { since: now, last_accepted: now, was_suspended: true, ..limit });
         }
     }
 
@@ -220,6 +246,12 @@ impl AdaptiveLimit {
             return;
         }
         let suspicion = Suspicion::after(self.suspicion.take(), usage);
+        if self.is_suspended() {
+            if suspicion.is_strong(usage) && Suspicion::agrees_with_results(usage) {
+                return self.resume(now);
+            }
+            return self.suspicion = Some(suspicion);
+        }
         // Under light traffic chance refusals look like a limit, and a slow pace would leave their retries no time.
         let may_be_slow = refusal.wait > Some(SHORTEST_WINDOW)
             && !refusal.began_pause
@@ -278,6 +310,7 @@ impl LearnedLimit {
             last_accepted: since,
             is_confirmed: false,
             has_met_pause: false,
+            was_suspended: false,
             plateau,
             refusals_at_floor: 0.0,
         }

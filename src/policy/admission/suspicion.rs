@@ -74,6 +74,11 @@ impl Suspicion {
         self.excess >= FEWEST_REFUSALS.max(usage.recent.sqrt())
     }
 
+    /// The results of a burst come back in any order, which can make scattered refusals look like a run.
+    pub fn agrees_with_results(usage: &Usage) -> bool {
+        usage.results - usage.accepted > TOLERATED_FOR_EACH_ACCEPTED * usage.accepted
+    }
+
     /// So few calls get through that a request's attempts seldom hold one, and that has lasted too long for chance.
     pub fn shows_futile_retries(&self) -> bool {
         self.excess >= f64::from(SHORTEST_RUN).max(FEWEST_REFUSALS * self.accepted)

@@ -28,6 +28,8 @@ const BREAKER: BreakerSettings = BreakerSettings {
 struct Pause {
     bucket: Bucket,
     began: Instant,
+    /// How many of those whom it held have left.
+    released: f64,
     /// How often one request may test it, and when the next may.
     recheck: Option<(Duration, Instant)>,
 }
@@ -146,8 +148,9 @@ impl Throttle {
             Some(Pause { bucket, recheck: Some((interval, next)), .. }) if now < bucket.not_before => {
                 *next = now + *interval
             }
-            Some(Pause { bucket, .. }) if ticket.arrived <= bucket.not_before => {
+            Some(Pause { bucket, released, .. }) if ticket.arrived <= bucket.not_before => {
                 bucket.take(1.0, now);
+                *released += 1.0;
             }
             _ => {}
         }
@@ -168,12 +171,19 @@ impl Throttle {
         now: Instant,
     ) -> bool {
         self.most_urgent = self.most_urgent.min(priority);
-        let current = self.pause.take().filter(|pause| now < pause.bucket.not_before);
+        let earlier = self.pause.take();
+        let current = earlier.as_ref().filter(|pause| now < pause.bucket.not_before);
         let (began, until) =
-            current.as_ref().map_or((now, until), |pause| (pause.began, until.max(pause.bucket.not_before)));
-        let recheck = recheck.map(|interval| (interval, now + interval));
-        self.pause = Some(Pause { bucket: Bucket::stopped_until(until), began, recheck });
-        current.is_none()
+            current.map_or((now, until), |pause| (pause.began, until.max(pause.bucket.not_before)));
+        let mut bucket = Bucket::stopped_until(until);
+        // A slow start that began anew after each chance refusal would never clear the line, so it goes on doubling.
+        if let Some(earlier) = earlier.as_ref().filter(|_| self.limit.is_suspended()) {
+            bucket.level =
+                current.map_or(bucket.level.max(2.0 * earlier.released), |pause| pause.bucket.level);
+        }
+        let (recheck, is_new) = (recheck.map(|interval| (interval, now + interval)), current.is_none());
+        self.pause = Some(Pause { bucket, began, released: 0.0, recheck });
+        is_new
     }
 
     /// A success ends a pause during which it was sent. True if it did.
@@ -202,7 +212,7 @@ impl Throttle {
     ) {
         // During a pause calls are refused at any rate. The limit from before it must pace the backlog afterwards.
         if refusal.is_some() && self.barred_until.is_some() {
-            return self.limit.record_pause(sample);
+            return self.limit.record_pause(sample, now);
         }
         // So they are during a stop, in which a new limit would be measured by how little is sent.
         if refusal.is_some() && self.breaker.outage(now).is_some_and(|outage| outage.age > SHORTEST_WINDOW) {

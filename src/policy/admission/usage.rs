@@ -29,8 +29,8 @@ pub struct Usage {
     pub recent: f64,
     /// Likewise all calls, all results, and the results that were no refusals.
     offered: f64,
-    results: f64,
-    accepted: f64,
+    pub results: f64,
+    pub accepted: f64,
     pub last_sent: Instant,
     /// The moving average of seconds between accepted calls, and when the latest of those left.
     gap: f64,
