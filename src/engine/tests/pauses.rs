@@ -37,14 +37,20 @@ fn waits_that_are_named_at_random_soon_cost_no_callers() {
 
 #[test]
 fn a_real_limit_that_looked_like_chance_is_kept_again() {
-    simulate(async {
-        // The first burst hides the limit, so the rate that is learned from it is too high even at its floor.
-        let world = World::new("", 1, limited(Limiter::Bucket { burst: 3.0 }, 20.0, 0.02, true));
-        let results = world.impatient_traffic(40.0, 180.0, |_| secs(10.0), |_| get("/status")).await;
-        let served = results.iter().flatten().filter(|ended| ended.outcome.ended_well()).count();
-        let calls = world.hits().len();
-        assert!(served >= 20 * 180 && calls <= served * 11 / 10, "{served} served, {calls} calls");
-    });
+    // The first burst hides the limit, so the rate that is learned from it can be too high even at its floor.
+    for per_second in [30.0, 33.0, 36.0, 40.0] {
+        simulate(async move {
+            let world = World::new("", 1, limited(Limiter::Bucket { burst: 3.0 }, 20.0, 0.02, true));
+            let results =
+                world.impatient_traffic(per_second, 180.0, |_| secs(10.0), |_| get("/status")).await;
+            let served = results.iter().flatten().filter(|ended| ended.outcome.ended_well()).count();
+            let calls = world.hits().len();
+            assert!(
+                served >= 20 * 180 && calls <= served * 11 / 10,
+                "{per_second}: {served} served, {calls} calls"
+            );
+        });
+    }
 }
 
 #[test]
