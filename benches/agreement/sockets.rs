@@ -6,14 +6,13 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::header::HOST;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use retryd::internals::{Arrival, CallerGroup, Clock, Destinations, Registry, Scenario, Upstreams, seconds};
 use retryd::model::{Client, Effect, Reset, serve_connection};
 use tokio::net::TcpListener;
@@ -64,7 +63,7 @@ impl Trial {
         let (traffic, mut callers) = (&self.scenario.traffic, JoinSet::new());
         for (index, group) in traffic.groups.iter().enumerate() {
             for _ in 0..group.workers.unwrap_or(0) {
-                callers.spawn_local(Rc::clone(&self).work(index, group.clone(), rng.fork()));
+                callers.spawn_local(Rc::clone(&self).work(index, group.clone(), clock, rng.fork()));
             }
         }
         for (at, arrival) in traffic.arrivals(&self.destinations["api"], rng) {
@@ -78,18 +77,18 @@ impl Trial {
         Ok([100.0 * self.served.get() as f64 / requests, f64::from(calls.get()) / requests])
     }
 
-    /// One worker of a closed loop.
-    async fn work(self: Rc<Self>, index: usize, group: CallerGroup, mut rng: StdRng) -> anyhow::Result<()> {
-        let clock = self.model.get().context("the upstream has not started")?.clock();
-        let interval = seconds(f64::from(group.workers.unwrap_or(1)) / group.per_second);
-        let mut due = group.during.start + interval.mul_f64(rng.random());
-        while due < group.during.end {
-            clock.reach(due).await;
+    async fn work(
+        self: Rc<Self>,
+        index: usize,
+        group: CallerGroup,
+        clock: Clock,
+        rng: StdRng,
+    ) -> anyhow::Result<()> {
+        let call = async |rng: &mut StdRng| {
             let number = u64::from(u32::MAX) + self.requests.get();
-            Rc::clone(&self).call(group.arrival(number, index, &self.destinations["api"], &mut rng)).await?;
-            due = clock.elapsed().max(due + interval);
-        }
-        Ok(())
+            Rc::clone(&self).call(group.arrival(number, index, &self.destinations["api"], rng)).await
+        };
+        group.work(clock, rng, call).await
     }
 
     async fn call(self: Rc<Self>, Arrival { patience, call, .. }: Arrival) -> anyhow::Result<()> {

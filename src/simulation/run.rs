@@ -1,6 +1,7 @@
 //! One scenario under one configuration, from the first caller to the figures.
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ use super::upstreams::Upstreams;
 use crate::config::{Config, Mode, Policy, Upstream, suggestion};
 use crate::engine::Overrides;
 use crate::net::path::path_of;
-use crate::policy::{Outcome, Priority, seconds};
+use crate::policy::{Outcome, Priority};
 use crate::queue::DeliveryOptions;
 
 const QUEUE_CHECK: Duration = Duration::from_secs(1);
@@ -163,18 +164,15 @@ impl<'a> Simulation<'a> {
 }
 
 impl Callers {
-    /// One worker of a closed loop. It does not pause after an error.
-    async fn work(self: Rc<Self>, index: usize, group: CallerGroup, mut rng: StdRng) {
+    /// A worker does not pause after an error.
+    async fn work(self: Rc<Self>, index: usize, group: CallerGroup, rng: StdRng) {
         let Some(destination) = self.instance.destinations.get(&self.upstream) else { return };
-        let (clock, interval) =
-            (self.upstreams.clock(), seconds(f64::from(group.workers.unwrap_or(1)) / group.per_second));
-        let mut due = group.during.start + interval.mul_f64(rng.random());
-        while due < group.during.end {
-            clock.reach(due).await;
+        let call = async |rng: &mut StdRng| {
             let number = self.next_by_worker.replace(self.next_by_worker.get() + 1);
-            Rc::clone(&self).call(group.arrival(number, index, destination, &mut rng), rng.random()).await;
-            due = clock.elapsed().max(due + interval);
-        }
+            Rc::clone(&self).call(group.arrival(number, index, destination, rng), rng.random()).await;
+            Ok::<_, Infallible>(())
+        };
+        let Ok(()) = group.work(self.upstreams.clock(), rng, call).await;
     }
 
     async fn call(self: Rc<Self>, Arrival { number, group, patience, call }: Arrival, jitter_seed: u64) {

@@ -10,6 +10,7 @@ use http::{HeaderMap, Method};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 
+use super::clock::Clock;
 use super::spread::Spread;
 use super::tag::{MOST_GROUPS, tag};
 use crate::call::Call;
@@ -196,6 +197,23 @@ impl CallerGroup {
             }
         }
         call
+    }
+
+    /// One worker of a closed loop. It makes each `call` when that is due, or else as soon as the last has ended.
+    pub async fn work<E>(
+        &self,
+        clock: Clock,
+        mut rng: StdRng,
+        call: impl AsyncFn(&mut StdRng) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let interval = seconds(f64::from(self.workers.unwrap_or(1)) / self.per_second);
+        let mut due = self.during.start + interval.mul_f64(rng.random());
+        while due < self.during.end {
+            clock.reach(due).await;
+            call(&mut rng).await?;
+            due = clock.elapsed().max(due + interval);
+        }
+        Ok(())
     }
 }
 

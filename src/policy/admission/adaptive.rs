@@ -189,10 +189,8 @@ impl AdaptiveLimit {
         } else if learned.is_in_vain(now) {
             return self.learned = None;
         }
-        // A run of refusals may be an outage, so only the first after an accepted call counts.
-        let is_pause_at_floor = refusal.is_some_and(|refusal| refusal.began_pause)
-            && sample.was_at_floor
-            && learned.accepted > 0.0;
+        let is_pause_at_floor =
+            refusal.is_some_and(|refusal| refusal.began_pause) && learned.counts_at_floor(sample);
         match refusal {
             // Retries would take each slot as it came free, ahead of the first attempts that no longer wait for one.
             _ if has_slots && !is_enforced => {
@@ -357,13 +355,17 @@ impl LearnedLimit {
         self.value += self.value / calls * (1.0 - given + if sample.was_limited { gain } else { 0.0 });
     }
 
+    /// For a refused call. A run of refusals counts once, since it may be the end of a window or an outage.
+    fn counts_at_floor(&self, sample: &CallSample) -> bool {
+        sample.was_at_floor && self.accepted > 0.0
+    }
+
     /// Each refusal takes one call out of the window, so a window's refusals bring it down to what was accepted.
     fn fall(&mut self, sample: &CallSample, given: f64, refusal: Refusal, is_enforced: bool) {
         let calls = self.calls_in_window();
         self.lag = refusal.took;
         self.has_met_pause |= refusal.began_pause;
-        // A run of refusals counts once, since it may be the end of a window or an outage.
-        self.refusals_at_floor += f64::from(is_enforced && sample.was_at_floor && self.accepted > 0.0);
+        self.refusals_at_floor += f64::from(is_enforced && self.counts_at_floor(sample));
         if sample.was_in_turn && self.accepted >= calls.max(CONFIRMING_RUN) {
             self.floor = self.floor.max(self.base * FLOOR);
             // A burst allowance hides an excess for a while, so the limit lies somewhere in the rise.

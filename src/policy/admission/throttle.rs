@@ -171,17 +171,18 @@ impl Throttle {
         now: Instant,
     ) -> bool {
         self.most_urgent = self.most_urgent.min(priority);
-        let earlier = self.pause.take();
-        let current = earlier.as_ref().filter(|pause| now < pause.bucket.not_before);
-        let (began, until) =
-            current.map_or((now, until), |pause| (pause.began, until.max(pause.bucket.not_before)));
+        let (is_new, began, until, first_batch) = match self.pause.take() {
+            Some(Pause { bucket, began, .. }) if now < bucket.not_before => {
+                (false, began, until.max(bucket.not_before), bucket.level)
+            }
+            ended => (true, now, until, ended.map_or(0.0, |pause| 2.0 * pause.released)),
+        };
         let mut bucket = Bucket::stopped_until(until);
         // A slow start that began anew after each chance refusal would never clear the line, so it goes on doubling.
-        if let Some(earlier) = earlier.as_ref().filter(|_| self.limit.is_suspended()) {
-            bucket.level =
-                current.map_or(bucket.level.max(2.0 * earlier.released), |pause| pause.bucket.level);
+        if self.limit.is_suspended() {
+            bucket.level = bucket.level.max(first_batch);
         }
-        let (recheck, is_new) = (recheck.map(|interval| (interval, now + interval)), current.is_none());
+        let recheck = recheck.map(|interval| (interval, now + interval));
         self.pause = Some(Pause { bucket, began, released: 0.0, recheck });
         is_new
     }
